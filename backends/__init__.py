@@ -1,0 +1,3 @@
+"""The compiler and the devices that run its output."""
+
+from . import devices as devices

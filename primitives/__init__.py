@@ -1,0 +1,1 @@
+"""The ops that programs are made of, one file for each family."""

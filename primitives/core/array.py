@@ -1,0 +1,163 @@
+"""`Array`, the base of concrete and traced values, and the methods that users call on it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from .dtypes import DType
+from .errors import error
+from .types import ArrayType, Shape
+
+if TYPE_CHECKING:
+    from .concrete import Device
+
+NumpyArray: TypeAlias = npt.NDArray[Any]
+
+# `genesis_fn.numpy` fills this in, so that methods reach it without an upward import.
+numpy_api: Any = SimpleNamespace()
+
+
+def _method(name: str) -> Callable[..., Array]:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Array:
+        return getattr(numpy_api, name)(self, *args, **kwargs)  # type: ignore[no-any-return]
+
+    method.__name__ = name
+    method.__doc__ = f"See `genesis_fn.numpy.{name}`."
+    return method
+
+
+_OPERANDS = (int, float, complex, np.ndarray, np.generic)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any) -> Any:
+        if not isinstance(other, Array) and not isinstance(other, _OPERANDS):
+            return NotImplemented
+        function = getattr(numpy_api, name)
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+class Array:
+    """An immutable array: on a device, or standing for one inside a transformation."""
+
+    __slots__ = ("__weakref__", "type")
+    __array_priority__ = 100
+    type: ArrayType
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> Device:
+        raise NotImplementedError
+
+    def read(self, purpose: str = "np.asarray") -> NumpyArray:
+        """The value on the host, not to be written to. `purpose` is for a tracer's error."""
+        raise NotImplementedError
+
+    def block_until_ready(self) -> Array:
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
+        view = self.read().view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def _scalar(self, purpose: str) -> Any:
+        value = self.read(purpose)
+        if value.size != 1:
+            kind = ValueError if purpose.startswith("bool") else TypeError
+            raise error(kind, purpose, "an array of one element", self.type, self)
+        return value.item()
+
+    def item(self, *position: Any) -> Any:
+        return self.read("item()").item(*position) if position else self._scalar("item()")
+
+    def tolist(self) -> Any:
+        return self.read("tolist()").tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._scalar("bool() (a Python if, while, and, or)"))
+
+    def __int__(self) -> int:
+        return int(self._scalar("int()"))
+
+    def __float__(self) -> float:
+        return float(self._scalar("float()"))
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar("complex()"))
+
+    def __index__(self) -> int:
+        return operator.index(self.read("use as a size or a Python index"))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise error(TypeError, "len", "an array with at least one axis", self.type, self)
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        body = np.array2string(self.read(), separator=", ", prefix="Array(")
+        return f"Array({body}, dtype={self.dtype.name})"
+
+    def __str__(self) -> str:
+        return str(self.read())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._scalar("format()"), spec) if spec else str(self)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise error(TypeError, "x[i] = y", "x = x.at[i].set(y)", "a write to an immutable array")
+
+    __hash__ = None  # type: ignore[assignment]
+    __getitem__ = _method("getitem")
+    __neg__, __pos__ = _method("negative"), _method("positive")
+    __abs__, __invert__ = _method("abs"), _method("invert")
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]

@@ -1,0 +1,114 @@
+"""The contraction of two arrays, written like an einsum."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from .core import Array, ArrayType, DType, NumpyArray, Primitive, dtypes, expect, state
+from .elementwise import cast
+
+Labels = tuple[int, ...]
+PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
+
+
+class Spec(NamedTuple):
+    """A label for each axis. A label stands once in each of at least two of the three arrays."""
+
+    left: Labels
+    right: Labels
+    out: Labels
+
+    @property
+    def contracted(self) -> Labels:
+        return tuple(label for label in self.left if label not in self.out)
+
+    @property
+    def batch(self) -> Labels:
+        return tuple(label for label in self.out if label in self.left and label in self.right)
+
+    @property
+    def rows(self) -> Labels:
+        return tuple(label for label in self.out if label not in self.right)
+
+    @property
+    def columns(self) -> Labels:
+        return tuple(label for label in self.out if label not in self.left)
+
+    def sizes(self, left: Sequence[int], right: Sequence[int]) -> dict[int, int]:
+        return dict(zip((*self.left, *self.right), (*left, *right)))
+
+    def __repr__(self) -> str:
+        left, right, out = ("".join(chr(97 + label) for label in labels) for labels in self)
+        return f"{left},{right}->{out}"
+
+
+def _dot_type(x: ArrayType, y: ArrayType, *, spec: Spec, precision: str, dtype: DType) -> ArrayType:
+    every = [label for labels in spec for label in labels]
+    distinct = all(len(set(labels)) == len(labels) for labels in spec)
+    expect(distinct and all(every.count(label) > 1 for label in every), "labels that pair up")
+    expect((x.ndim, y.ndim) == (len(spec.left), len(spec.right)), "one label for each axis")
+    expect(x.dtype == y.dtype, "operands of one dtype", TypeError)
+    expect(precision in PRECISIONS, f"a precision among {PRECISIONS}", ValueError)
+    sizes = spec.sizes(x.shape, y.shape)
+    expect(tuple(sizes[label] for label in spec.left) == x.shape, "equal sizes on paired axes")
+    return ArrayType(tuple(sizes[label] for label in spec.out), dtype)
+
+
+@lru_cache(maxsize=1024)
+def _as_matmul(spec: Spec, left: Labels, right: Labels) -> tuple[Any, ...]:
+    sizes = spec.sizes(left, right)
+    batch, rows, inner, columns = spec.batch, spec.rows, spec.contracted, spec.columns
+    outer = [sizes[label] for label in batch]
+    m, k, n = (math.prod(sizes[label] for label in group) for group in (rows, inner, columns))
+    produced = batch + rows + columns
+    return (
+        [spec.left.index(label) for label in batch + rows + inner],
+        (*outer, m, k),
+        [spec.right.index(label) for label in batch + inner + columns],
+        (*outer, k, n),
+        [sizes[label] for label in produced],
+        [produced.index(label) for label in spec.out],
+    )
+
+
+def _dot(x: NumpyArray, y: NumpyArray, *, spec: Spec, precision: str, dtype: DType) -> Any:
+    x_order, x_shape, y_order, y_shape, shape, order = _as_matmul(spec, x.shape, y.shape)
+    wide = dtypes.accumulator(dtypes.promote_types(x.dtype, dtype))
+    x = x.astype(wide, copy=False).transpose(x_order).reshape(x_shape)
+    y = y.astype(wide, copy=False).transpose(y_order).reshape(y_shape)
+    product = x * y if x_shape[-1] == 1 else x @ y
+    return product.reshape(shape).transpose(order).astype(dtype, copy=False)
+
+
+def _dot_vjp(
+    position: int, g: Array, out: Array, x: Array, y: Array, *, spec: Spec, precision: str, **_: Any
+) -> Array:
+    g = cast(g, x.dtype)
+    if position == 0:
+        return dot(g, y, (spec.out, spec.right, spec.left), precision)
+    return dot(x, g, (spec.left, spec.out, spec.right), precision)
+
+
+def _dot_batch(args: Sequence[Array], batched: Sequence[bool], *, spec: Spec, **rest: Any) -> Array:
+    labels = [(-1, *old) if has else old for old, has in zip(spec, (*batched, True))]
+    return dot(args[0], args[1], labels, **rest)
+
+
+dot_p = Primitive(
+    "dot", forward=_dot, infer=_dot_type, vjp=_dot_vjp, batch=_dot_batch, linear="each"
+)
+
+
+def dot(
+    x: Array,
+    y: Array,
+    labels: Sequence[Sequence[Any]],
+    precision: str | None = None,
+    dtype: DType | None = None,
+) -> Array:
+    """`dot(x, y, ("ik", "kj", "ij"))` is a matmul; labels are anything hashable."""
+    numbers: dict[Any, int] = {}
+    spec = Spec(*(tuple(numbers.setdefault(a, len(numbers)) for a in axes) for axes in labels))
+    precision = precision or state.settings.precision
+    return dot_p.bind(x, y, spec=spec, precision=precision, dtype=dtype or x.dtype)

@@ -1,0 +1,32 @@
+"""Tests run on the default device. Those that take `device` run on each one present."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import genesis_fn as gf
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+def present_platforms():
+    """The CPU, and generated Triton: on the GPU if there is one, else interpreted."""
+    if chosen := os.environ.get("TEST_DEVICES"):
+        return chosen.split(",")
+    for platform in ("gpu", "interpreter"):
+        try:
+            gf.devices(platform)
+        except RuntimeError:
+            continue
+        return ["cpu", platform]
+    return ["cpu"]
+
+
+@pytest.fixture(params=present_platforms())
+def device(request):
+    with gf.default_device(request.param):
+        yield gf.devices(request.param)[0]

@@ -1,0 +1,1 @@
+"""Functions from functions to functions: differentiation, batching, compilation, control flow."""

@@ -1,0 +1,139 @@
+"""`grad`, `value_and_grad`, `vjp` and `jvp`, over pytrees."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+from genesis_fn.primitives.core import Array, ShapeError, Weak, error, scalar
+from genesis_fn.primitives.core.dtypes import INEXACT, KIND
+from genesis_fn.primitives.core.values import settle
+
+from .forward import DualTrace, Tangent, flat_jvp
+from .pytrees import (
+    Flat,
+    FlatFunction,
+    argument_positions,
+    expect_structure,
+    flatten,
+    take_apart,
+    with_arguments,
+)
+from .reverse import Tape, dense, flat_vjp
+
+
+def _released(aux: Any, trace: Tape | DualTrace) -> Any:
+    """`aux` without the trace's tracers. Its leaves need not be arrays."""
+    leaves, structure = flatten(aux)
+    return structure.unflatten(
+        Weak(trace.primal(x.value)) if isinstance(x, Weak) else trace.primal(x) for x in leaves
+    )
+
+
+def directions(op: str, what: str, tree: Any, primals: Flat) -> list[Tangent]:
+    """Tangents or cotangents from the user, checked against `primals` and in their dtypes."""
+    given = take_apart(op, tree, what)
+    expect_structure(op, what + "s", primals.structure, given.structure)
+    result: list[Tangent] = []
+    for leaf, (x, direction) in enumerate(zip(primals.arrays, given.arrays)):
+        if x.dtype not in INEXACT:
+            result.append(None)
+        elif x.shape != direction.shape or (KIND[direction.dtype], KIND[x.dtype]) == ("c", "f"):
+            expected = f"a {what} like {primals.label(leaf)}, which is {x.type}"
+            raise error(ShapeError, op, expected, direction.type)
+        else:
+            result.append(settle(direction, x.dtype))
+    return result
+
+
+def _dense(values: Sequence[Any], like: Sequence[Array]) -> list[Array]:
+    return [dense(value, x.type) for value, x in zip(values, like)]
+
+
+def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`(fun(*primals), pullback[, aux])`; `pullback(cotangent)` gives one cotangent an argument."""
+    inputs, tape = take_apart("vjp", (primals, {}), fun), Tape("vjp")
+    flat = FlatFunction("vjp", fun, inputs, has_aux)
+    results, pull = flat_vjp(flat, inputs.arrays, tape=tape)
+
+    def pullback(cotangent: Any) -> Any:
+        pulled = pull(directions("vjp", "cotangent", cotangent, flat.result))
+        return inputs.rebuild(_dense(pulled, inputs.arrays))[0]
+
+    pair = flat.result.rebuild(results), pullback
+    return (*pair, _released(flat.aux, tape)) if has_aux else pair
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`(fun(*primals), its derivative along tangents[, aux])`."""
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        got = f"{type(primals).__name__} and {type(tangents).__name__}"
+        raise error(TypeError, "jvp", "primals and tangents as tuples", got)
+    inputs, trace = take_apart("jvp", (tuple(primals), {}), fun), DualTrace("jvp")
+    flat = FlatFunction("jvp", fun, inputs, has_aux)
+    given = directions("jvp", "tangent", (tuple(tangents), {}), inputs)
+    results, pushed = flat_jvp(flat, inputs.arrays, given, trace)
+    pair = flat.result.rebuild(results), flat.result.rebuild(_dense(pushed, results))
+    return (*pair, _released(flat.aux, trace)) if has_aux else pair
+
+
+def value_and_grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., tuple[Any, Any]]:
+    """A function that gives `fun`'s scalar result and its gradient for the arguments `argnums`.
+
+    With `has_aux`, `fun` returns `(result, aux)` and the new function `((result, aux), gradient)`.
+    """
+
+    @wraps(fun, updated=())
+    def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        positions = argument_positions("grad", argnums, len(args))
+        distinct = list(dict.fromkeys(positions))
+        inputs = take_apart("grad", ([args[n] for n in distinct], {}), fun, distinct)
+        for leaf, x in enumerate(inputs.arrays):
+            if x.dtype not in INEXACT and not allow_int:
+                got = f"{inputs.types[leaf]}; convert it, or write 2.0 for 2"
+                raise error(TypeError, "grad", f"a floating {inputs.label(leaf)}", got)
+        tape = Tape("grad")
+        flat = FlatFunction("grad", with_arguments(fun, distinct, args, kwargs), inputs, has_aux)
+        results, pullback = flat_vjp(flat, inputs.arrays, tape=tape)
+        if not flat.result.structure.is_leaf():
+            got = f"{flat.result.structure}; pass has_aux=True to return more"
+            raise error(TypeError, "grad", "the function to return one scalar", got)
+        (result,) = results
+        if result.shape or KIND[result.dtype] != ("c" if holomorphic else "f"):
+            expected = f"the function to return a {'complex' if holomorphic else 'floating'} scalar"
+            raise error(TypeError, "grad", expected, result.type, *flat.result.arrays)
+        pulled = pullback([scalar(1, result.dtype)])
+        by_position = dict(zip(distinct, inputs.rebuild(_dense(pulled, inputs.arrays))[0]))
+        gradients = tuple(by_position[n] for n in positions)
+        value = flat.result.rebuild(results)
+        return (
+            (value, _released(flat.aux, tape)) if has_aux else value,
+            gradients[0] if isinstance(argnums, int) else gradients,
+        )
+
+    return value_and_gradient
+
+
+def grad(
+    fun: Callable[..., Any],
+    argnums: int | Sequence[int] = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    allow_int: bool = False,
+) -> Callable[..., Any]:
+    """A function that gives the gradient of `fun`, or `(gradient, aux)` with `has_aux`."""
+    both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
+
+    @wraps(fun, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient

@@ -1,0 +1,247 @@
+"""`jit`: trace a function once for each signature, and run what it compiles to."""
+
+import dataclasses
+import struct
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from genesis_fn.primitives.core import (
+    EAGER,
+    Array,
+    ArrayType,
+    Concrete,
+    Program,
+    dtypes,
+    error,
+    placement,
+    stage,
+    state,
+    wrap,
+)
+
+from .call import call, executable
+from .pytrees import (
+    Flat,
+    FlatFunction,
+    Structure,
+    positional_names,
+    take_apart,
+    with_arguments,
+)
+
+MOST_SIGNATURES = 256  # kept for one function; the oldest go first
+
+
+class ShapeDtypeStruct(Array):
+    """An array's shape and dtype without a value, for `eval_shape` and `make_program`."""
+
+    __slots__ = ()
+
+    def __init__(self, shape: Iterable[int], dtype: Any) -> None:
+        self.type = ArrayType(tuple(shape), dtypes.as_dtype(dtype))
+
+    def read(self, purpose: str = "np.asarray") -> Any:
+        raise error(TypeError, purpose, "an array with a value", repr(self))
+
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return isinstance(other, ShapeDtypeStruct) and self.type == other.type
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return not self == other
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.type)
+
+    def __repr__(self) -> str:
+        return f"ShapeDtypeStruct(shape={self.shape}, dtype={self.dtype})"
+
+    __str__ = __repr__
+
+
+def static_key(value: Any) -> Any:
+    """A key that tells apart equal values that act differently: 1, 1.0, True; 0.0, -0.0."""
+    if isinstance(value, np.generic):
+        return type(value), value.tobytes()
+    if isinstance(value, float | complex):
+        return type(value), struct.pack("dd", value.real, value.imag)
+    if isinstance(value, tuple):
+        return type(value), *map(static_key, value)
+    if isinstance(value, frozenset):
+        return frozenset(map(static_key, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = (getattr(value, field.name) for field in dataclasses.fields(value))
+        return value, *(static_key(x) for x in fields if isinstance(x, int | float | tuple))
+    return type(value), value
+
+
+class Traced(NamedTuple):
+    program: Program
+    captured: list[Array]
+    result: Structure
+    weak: tuple[bool, ...] | None  # for each result, if any is
+    donated: frozenset[int]  # positions among the program's inputs
+
+
+class _Selection(NamedTuple):
+    """Some of a function's arguments, whether they are passed by position or by name."""
+
+    positions: frozenset[int]
+    names: frozenset[str]
+
+    @staticmethod
+    def of(fun: Callable[..., Any], numbers: Any, names: Any) -> "_Selection":
+        numbers = {numbers} if isinstance(numbers, int) else set(numbers or ())
+        names = {names} if isinstance(names, str) else set(names or ())
+        if not all(isinstance(number, int) for number in numbers):
+            raise error(TypeError, "jit", "integer argnums", numbers)
+        known = list(enumerate(positional_names(fun))) if numbers or names else []
+        return _Selection(
+            frozenset(numbers | {n for n, name in known if name in names}),
+            frozenset(names | {name for n, name in known if n in numbers}),
+        )
+
+    def has(self, position: int, count: int) -> bool:
+        return position in self.positions or position - count in self.positions
+
+
+class Jitted:
+    """What `jit` returns."""
+
+    def __init__(self, fun: Callable[..., Any], static: _Selection, donate: _Selection) -> None:
+        if not callable(fun):
+            raise error(TypeError, "jit", "a function", type(fun).__name__)
+        if both := (static.positions & donate.positions) | (static.names & donate.names):
+            raise error(ValueError, "jit", "no argument both static and donated", set(both))
+        update_wrapper(self, fun, updated=())
+        self._fun, self._static, self._donate = fun, static, donate
+        self._has_static = any(static)
+        self._traced: dict[Hashable, Traced] = {}
+        self._lock = threading.Lock()
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def _split(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, Any, Hashable]:
+        """The traced arguments, their positions, and a key for the static ones."""
+        if not self._has_static:
+            return (args, kwargs), None, None
+        static = self._static
+        positions = [n for n in range(len(args)) if not static.has(n, len(args))]
+        named = {name: value for name, value in kwargs.items() if name not in static.names}
+        fixed = [(n, value) for n, value in enumerate(args) if n not in positions]
+        key = []
+        for name, value in [*fixed, *((k, kwargs[k]) for k in sorted(kwargs) if k not in named)]:
+            try:
+                hash(value)
+            except TypeError:
+                expected = f"a hashable value for static argument {name}"
+                raise error(ValueError, "jit", expected, type(value).__name__) from None
+            key.append((name, static_key(value)))
+        return (tuple(args[n] for n in positions), named), positions, tuple(key)
+
+    def _trace(self, inputs: Flat, args: Sequence[Any], kwargs: dict[str, Any]) -> Traced:
+        positions = range(len(args)) if inputs.positions is None else inputs.positions
+        fixed = {name: value for name, value in kwargs.items() if name in self._static.names}
+        flat = FlatFunction("jit", with_arguments(self._fun, positions, args, fixed), inputs)
+        program, captured = stage(flat, [x.type for x in inputs.arrays])
+        donated = frozenset(
+            len(captured) + leaf
+            for leaf, (by_name, which, *_) in enumerate(
+                inputs.structure.paths() if any(self._donate) else ()
+            )
+            if (
+                which in self._donate.names
+                if by_name
+                else self._donate.has(positions[which], len(args))
+            )
+        )
+        weak = flat.result.weak if any(flat.result.weak) else None
+        return Traced(program, captured, flat.result.structure, weak, donated)
+
+    def trace(self, *args: Any, **kwargs: Any) -> tuple[Traced, list[Any]]:
+        """The traced function for these arguments, and its program's operands."""
+        dynamic, positions, static = self._split(args, kwargs)
+        inputs = take_apart("jit", dynamic, self._fun, positions)
+        types = tuple([x.type for x in inputs.arrays])
+        key = inputs.structure, types, inputs.weak, static, state.settings
+        traced = self._traced.get(key)
+        if traced is None:
+            traced = self._trace(inputs, args, kwargs)
+            if all(isinstance(value, Concrete) for value in traced.captured):
+                with self._lock:
+                    if len(self._traced) >= MOST_SIGNATURES:
+                        del self._traced[next(iter(self._traced))]
+                    self._traced[key] = traced
+        return traced, traced.captured + inputs.arrays
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if state.settings.jit_disabled:
+            return self._fun(*args, **kwargs)
+        traced, operands = self.trace(*args, **kwargs)
+        if (
+            state.trace is EAGER
+            and traced.donated
+            and all(isinstance(x, Concrete) for x in operands)
+        ):
+            device = placement(operands)
+            run = executable(traced.program, device, traced.donated)
+            results = run([device.adopt(x) for x in operands])
+            for position in traced.donated:
+                operands[position].delete()
+        else:
+            results = call(traced.program, operands)
+        return traced.result.unflatten(map(wrap, results, traced.weak) if traced.weak else results)
+
+    def explain(self, *args: Any, **kwargs: Any) -> Any:
+        """The kernels that this call would run, with their source. Print it."""
+        traced, operands = self.trace(*args, **kwargs)
+        device = placement([x for x in operands if isinstance(x, Concrete)])
+        return executable(traced.program, device, traced.donated).explain()
+
+    def clear_cache(self) -> None:
+        self._traced.clear()
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Iterable[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
+) -> Any:
+    """`fun`, compiled on its first call with each set of shapes, dtypes and static arguments.
+
+    A static argument is any hashable value, and is compiled in. A donated argument's memory may
+    hold a result, and the argument cannot be used afterwards. Without `fun`, this is a decorator.
+    """
+
+    def decorate(fun: Callable[..., Any]) -> Jitted:
+        static = _Selection.of(fun, static_argnums, static_argnames)
+        return Jitted(fun, static, _Selection.of(fun, donate_argnums, donate_argnames))
+
+    return decorate if fun is None else decorate(fun)
+
+
+def make_program(
+    fun: Callable[..., Any], static_argnums: int | Iterable[int] = ()
+) -> Callable[..., Program]:
+    """A function that traces `fun` on its arguments and returns the `Program`, which prints."""
+    jitted = jit(fun, static_argnums=static_argnums)
+    return lambda *args, **kwargs: jitted.trace(*args, **kwargs)[0].program
+
+
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """The shapes and dtypes of `fun`'s results, found without computing them."""
+    traced = jit(fun).trace(*args, **kwargs)[0]
+    types = traced.program.output_types
+    return traced.result.unflatten(
+        ShapeDtypeStruct(type.shape, dtypes.narrowed(type.dtype) if weak else type.dtype)
+        for type, weak in zip(types, traced.weak or [False] * len(types))
+    )
