@@ -1,11 +1,18 @@
 """Tests run on the default device. Those that take `device` run on each one present."""
 
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import genesis_fn as gf
+
+# Set here, before pytest-xdist starts its workers, so that they share one cache.
+if "GENESIS_FN_CACHE" not in os.environ:
+    CACHE = tempfile.TemporaryDirectory(prefix="genesis_fn-tests-", ignore_cleanup_errors=True)
+    os.environ["GENESIS_FN_CACHE"] = CACHE.name
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # an oracle must not take the GPU's memory
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
