@@ -233,6 +233,26 @@ pow_p: Elementwise = Elementwise(
 )
 
 
+def _integer_pow(x: NumpyArray, y: NumpyArray) -> NumpyArray:
+    # A negative power is a fraction, which rounds to 0, unless the base is 1 or -1.
+    return np.where(
+        (y < 0) & (np.abs(x) != 1), x.dtype.type(0), np.power(x, np.where(y < 0, y & 1, y))
+    )
+
+
+def _squarings(x: Array, y: Array) -> Array:
+    product, factor = like(x, 1), x
+    for bit in range(8 * x.itemsize):
+        product = select((y >> bit) & 1 == 1, product * factor, product)
+        factor = factor * factor
+    return keep((y >= 0) | (abs_p.bind(x) == 1), product)
+
+
+integer_pow_p = Elementwise(
+    "integer_pow", _integer_pow, None, None, None, kinds=INTEGER, expand=_squarings
+)
+
+
 def _extremum_vjp(g: Array, out: Array, x: Array, other: Array) -> Array:
     return g * keep(x == out, select(other == out, like(g, 0.5), like(g, 1)))
 

@@ -26,7 +26,7 @@ def out_of_range(size: int, site: Source, index: object = None) -> IndexError:
     )
 
 
-def _checked_index(index: NumpyArray, *, size: int, site: Source) -> NumpyArray:
+def check_index(index: NumpyArray, *, size: int, site: Source) -> NumpyArray:
     if index.size:
         lowest, highest = int(index.min()), int(index.max())
         if lowest < -size or highest >= size:
@@ -37,7 +37,7 @@ def _checked_index(index: NumpyArray, *, size: int, site: Source) -> NumpyArray:
 
 
 # Counts negative indices from the end, and raises IndexError for those out of range.
-checked_index_p = ew.Elementwise("checked_index", _checked_index, None, None, kinds="i")
+checked_index_p = ew.Elementwise("checked_index", check_index, None, None, kinds="i")
 
 
 def _gathered_type(x: ArrayType, *indices: ArrayType) -> ArrayType:

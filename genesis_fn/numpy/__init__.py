@@ -1,38 +1,30 @@
 """NumPy's functions, on arrays that can be differentiated, batched and compiled."""
 
-from typing import Any
+import importlib as _importlib
+import typing as _typing
 
-from genesis_fn.primitives import elementwise as ew
-from genesis_fn.primitives.core import Array, Primitive
-from genesis_fn.primitives.core.array import numpy_api
-from genesis_fn.primitives.promotion import apply
+from genesis_fn.primitives.core.array import numpy_api as _numpy_api
+
+from . import _indexing
+from ._constants import *  # noqa: F403
+from ._creation import *  # noqa: F403
+from ._matrices import *  # noqa: F403
+from ._products import *  # noqa: F403
+from ._reductions import *  # noqa: F403
+from ._shapes import *  # noqa: F403
+from ._taking import *  # noqa: F403
+from ._types import *  # noqa: F403
+from ._ufuncs import *  # noqa: F403
+
+if _typing.TYPE_CHECKING:
+    from . import fft as fft
+    from . import linalg as linalg
 
 
-def _ufunc(primitive: Primitive, inexact: bool = False) -> Any:
-    def function(*args: Any) -> Array:
-        return apply(primitive, *args, inexact=inexact)
+def __getattr__(name: str) -> _typing.Any:
+    if name in ("fft", "linalg"):
+        return _importlib.import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-    return function
 
-
-vars(numpy_api).update(
-    add=_ufunc(ew.add_p),
-    subtract=_ufunc(ew.sub_p),
-    multiply=_ufunc(ew.mul_p),
-    divide=_ufunc(ew.div_p, True),
-    negative=_ufunc(ew.neg_p),
-    floor_divide=_ufunc(ew.floor_divide_p),
-    remainder=_ufunc(ew.remainder_p),
-    bitwise_and=_ufunc(ew.and_p),
-    bitwise_or=_ufunc(ew.or_p),
-    bitwise_xor=_ufunc(ew.xor_p),
-    invert=_ufunc(ew.not_p),
-    left_shift=_ufunc(ew.shift_left_p),
-    right_shift=_ufunc(ew.shift_right_p),
-    equal=_ufunc(ew.equal_p),
-    not_equal=_ufunc(ew.not_equal_p),
-    less=_ufunc(ew.less_p),
-    less_equal=_ufunc(ew.less_equal_p),
-    greater=lambda x, y: apply(ew.less_p, y, x),
-    greater_equal=lambda x, y: apply(ew.less_equal_p, y, x),
-)
+vars(_numpy_api).update(globals(), getitem=_indexing.getitem, At=_indexing.At)

@@ -32,7 +32,14 @@ def _method(name: str) -> Callable[..., Array]:
     return method
 
 
-_OPERANDS = (int, float, complex, np.ndarray, np.generic)
+def _property(name: str) -> Any:
+    return property(_method(name))
+
+
+_reshape, _transpose = _method("reshape"), _method("transpose")
+
+# Lists and tuples are here to be refused: `x == [1, 2]` would otherwise be False.
+_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple)
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Array]:
@@ -79,6 +86,50 @@ class Array:
     @property
     def device(self) -> Device:
         raise NotImplementedError
+
+    @property
+    def weak_type(self) -> bool:
+        """Whether the array came from Python numbers, and takes the dtype of one that it meets."""
+        return False
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    mT = _property("matrix_transpose")
+    real, imag = _property("real"), _property("imag")
+
+    @property
+    def at(self) -> Any:
+        """Indexed reads and updated copies: `x.at[i].set(y)`, `.add`, `.get` and so on."""
+        return numpy_api.At(self)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Array:
+        """See `genesis_fn.numpy.reshape`. The sizes may be separate arguments."""
+        return _reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self, *axes: Any) -> Array:
+        """See `genesis_fn.numpy.transpose`. The axes may be separate arguments."""
+        return _transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    all, any = _method("all"), _method("any")
+    argmax, argmin = _method("argmax"), _method("argmin")
+    argpartition, argsort = _method("argpartition"), _method("argsort")
+    astype, copy = _method("astype"), _method("copy")
+    choose, compress = _method("choose"), _method("compress")
+    clip, round = _method("clip"), _method("round")
+    conj, conjugate = _method("conj"), _method("conjugate")
+    cumprod, cumsum = _method("cumprod"), _method("cumsum")
+    diagonal, trace = _method("diagonal"), _method("trace")
+    dot, take = _method("dot"), _method("take")
+    flatten, ravel = _method("ravel"), _method("ravel")
+    max, min, ptp = _method("max"), _method("min"), _method("ptp")
+    mean, std, var = _method("mean"), _method("std"), _method("var")
+    nonzero, repeat = _method("nonzero"), _method("repeat")
+    prod, sum = _method("prod"), _method("sum")
+    searchsorted, sort = _method("searchsorted"), _method("sort")
+    squeeze, swapaxes = _method("squeeze"), _method("swapaxes")
+    view = _method("view")
 
     def read(self, purpose: str = "np.asarray") -> NumpyArray:
         """The value on the host, not to be written to. `purpose` is for a tracer's error."""
@@ -151,6 +202,7 @@ class Array:
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __divmod__, __rdivmod__ = _operator("divmod"), _operator("divmod", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)

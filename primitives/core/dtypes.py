@@ -23,13 +23,15 @@ RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 INEXACT = frozenset(dtype for dtype, kind in KIND.items() if kind in "fc")
 HALVES = frozenset({FLOAT16, BFLOAT16})
 
-_PYTHON_DEFAULTS: dict[Any, DType] = {bool: BOOL, int: INT32, float: FLOAT32, complex: COMPLEX64}
+_PYTHON_DEFAULTS: dict[Any, DType] = {int: INT32, float: FLOAT32, complex: COMPLEX64}
+_PYTHON_DEFAULTS |= {kind.__name__: dtype for kind, dtype in _PYTHON_DEFAULTS.items()}
+_PYTHON_DEFAULTS[None] = FLOAT32
 _NARROWED: dict[DType, DType] = {INT64: INT32, FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 
 
 def as_dtype(spec: Any) -> DType:
-    """The supported dtype that `spec` names; Python's number types mean 32 bits."""
-    if isinstance(spec, type) and spec in _PYTHON_DEFAULTS:
+    """The supported dtype that `spec` names; Python's number types mean 32 bits, None float32."""
+    if isinstance(spec, type | str | None) and spec in _PYTHON_DEFAULTS:
         return _PYTHON_DEFAULTS[spec]
     dtype: DType = np.dtype(spec)
     if dtype not in KIND:

@@ -31,6 +31,10 @@ class Weak(Array):
         return self.value.device
 
     @property
+    def weak_type(self) -> bool:
+        return True
+
+    @property
     def origin(self) -> object:
         return getattr(self.value, "origin", None)
 
