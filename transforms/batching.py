@@ -88,12 +88,19 @@ def vmap(
     out_axes: Any = 0,
     axis_name: Hashable = None,
     axis_size: int | None = None,
+    *,
+    chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """`fun` applied to each slice of its arguments, with the results stacked.
 
     `in_axes` and `out_axes` are prefixes of the arguments' and the result's trees. Each entry is
     the axis to map, or None for a value that all slices share. Keyword arguments map along axis 0.
+    With `chunk_size`, a loop takes that many slices at a time, which bounds the memory used.
     """
+    if chunk_size is not None and not (isinstance(chunk_size, int) and chunk_size > 0):
+        raise error(ValueError, "vmap", "a positive integer as chunk_size", repr(chunk_size))
+    if chunk_size is not None and axis_name is not None:
+        raise error(ValueError, "vmap", "chunk_size or axis_name", "both")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @wraps(fun, updated=())
@@ -121,8 +128,13 @@ def vmap(
             return fun(*args, **kwargs)
 
         flat = FlatFunction("vmap", with_shared, inputs)
-        everything = [True] * len(inputs.arrays)
-        results, batched = flat_vmap(flat, inputs.arrays, everything, size, axis_name)
+        if chunk_size is not None and chunk_size < size:
+            from .control.chunks import in_chunks  # the rules of loops are built on this module
+
+            results, batched = in_chunks(flat, inputs.arrays, size, chunk_size)
+        else:
+            everything = [True] * len(inputs.arrays)
+            results, batched = flat_vmap(flat, inputs.arrays, everything, size, axis_name)
         for leaf, axis in enumerate(
             spread_prefix("vmap", "out_axes", out_axes, flat.result.structure)
         ):

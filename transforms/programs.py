@@ -1,9 +1,10 @@
 """Transformations of whole programs, for the rules of ops that hold one."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from genesis_fn.primitives.core import Array, ArrayType, Masked, Program, stage
+from genesis_fn.primitives.control import effect_p
+from genesis_fn.primitives.core import Array, ArrayType, Masked, Params, Program, stage
 
 from .batching import flat_vmap
 from .forward import Tangent, flat_jvp
@@ -11,6 +12,57 @@ from .pytrees import flatten
 from .reverse import Cotangent, flat_vjp
 
 Runner = Callable[[Program, Sequence[Array]], list[Array]]
+_T = TypeVar("_T")
+
+
+class Placeholder(Array):
+    """Stands for an array where only its type matters."""
+
+    __slots__ = ()
+
+    def __init__(self, type: ArrayType) -> None:
+        self.type = type
+
+
+def placeholders(types: Sequence[ArrayType]) -> list[Array]:
+    return [Placeholder(type) for type in types]
+
+
+def inline(program: Program, args: Sequence[Array]) -> list[Array]:
+    return program(*args)
+
+
+def dry_run(program: Program, args: Sequence[Array]) -> list[Array]:
+    """A runner for finding out what a derived program gives, without running it."""
+    return placeholders(program.output_types)
+
+
+def derived(program: Program, key: Any, make: Callable[[], _T]) -> _T:
+    if key not in program.derived:
+        program.derived[key] = make()
+    return program.derived[key]  # type: ignore[no-any-return]
+
+
+def map_programs(params: Params, change: Callable[[Program], Program]) -> Params:
+    """`params` with `change` applied to each program among them."""
+
+    def changed(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(changed, value))
+        return change(value) if isinstance(value, Program) else value
+
+    return {name: changed(value) for name, value in params.items()}
+
+
+def silenced(program: Program) -> Program:
+    """`program` without its effects at any depth, for running it a second time."""
+
+    def make() -> Program:
+        kept = (eq for eq in program.equations if eq.primitive is not effect_p)
+        quiet = tuple(eq._replace(params=map_programs(eq.params, silenced)) for eq in kept)
+        return Program(program.inputs, quiet, program.outputs).pruned(keep_effects=False)
+
+    return derived(program, "silenced", make) if program.has_effects else program
 
 
 def _is_array(leaf: Any) -> bool:
@@ -27,8 +79,8 @@ def run_derived(
     leaves, structure = flatten(operands)
     arrays = [x for x in leaves if _is_array(x)]
     key = name, structure, *(x.type if _is_array(x) else x for x in leaves)
-    derived = program.derived.get(key)
-    if derived is None:
+    entry = program.derived.get(key)
+    if entry is None:
         described = []
 
         def flat_fun(*values: Array) -> list[Array]:
@@ -38,10 +90,10 @@ def run_derived(
             described.extend([shape, [ArrayType if _is_array(y) else y for y in results]])
             return [y for y in results if _is_array(y)]
 
-        derived = (*stage(flat_fun, [x.type for x in arrays]), *described)
-        if all(hasattr(value, "home") for value in derived[1]):
-            program.derived[key] = derived
-    staged, captured, shape, template = derived
+        entry = (*stage(flat_fun, [x.type for x in arrays]), *described)
+        if all(hasattr(value, "home") for value in entry[1]):
+            program.derived[key] = entry
+    staged, captured, shape, template = entry
     outputs = iter(run(staged, [*captured, *arrays]))
     return shape.unflatten(next(outputs) if y is ArrayType else y for y in template)
 
@@ -49,6 +101,9 @@ def run_derived(
 def run_batched(
     run: Runner, program: Program, args: Sequence[Array], batched: Sequence[bool]
 ) -> tuple[list[Array], list[bool]]:
+    if not any(batched):
+        return run(program, args), [False] * len(program.outputs)
+
     def fun(args: list[Array], batched: list[bool]) -> Any:
         return flat_vmap(program, args, batched)
 
@@ -74,6 +129,6 @@ def run_pullback(
     """The cotangents of a program's inputs. The program is run again, without its effects."""
 
     def fun(args: list[Array], active: list[bool], gs: list[Array | Masked | None]) -> Any:
-        return flat_vjp(program.pruned(keep_effects=False), args, active)[1](gs)
+        return flat_vjp(silenced(program), args, active)[1](gs)
 
     return run_derived(run, program, "vjp", fun, list(args), list(active), list(cotangents))  # type: ignore[no-any-return]

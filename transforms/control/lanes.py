@@ -1,0 +1,137 @@
+"""Running a branch, or a loop's body, on a batch in which only some lanes asked for it.
+
+The others compute too, and their results are thrown away. That must not raise, hang or call back
+on their behalf, nor let a NaN of theirs into a gradient.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from genesis_fn.primitives import elementwise as ew
+from genesis_fn.primitives.control import callback_p, while_p
+from genesis_fn.primitives.core import Array, Equation, Params, Primitive, Program
+from genesis_fn.primitives.core.dtypes import INEXACT, INT32
+from genesis_fn.primitives.indexing import checked_index_p
+from genesis_fn.primitives.lanes import borrow_p, over_lanes
+from genesis_fn.primitives.reduce import reduce_max
+from genesis_fn.primitives.shape import zeros
+
+from ..closures import Closure, with_same_captured
+from ..forward import flat_jvp
+from ..programs import derived, inline, run_batched
+from ..reverse import flat_vjp
+from .binding import run_scan, run_switch
+from .dataflow import Flags, spread
+
+
+def any_lane(flags: Array, first_axis: int = 0) -> Array:
+    return reduce_max(flags, range(first_axis, flags.ndim))
+
+
+def _equations(program: Program) -> Iterator[Equation]:
+    for eq in program.equations:
+        yield eq
+        for nested in Program.within(eq.params):
+            yield from _equations(nested)
+
+
+def can_fail(program: Program) -> bool:
+    """Whether operands that the program was not meant for could make it raise or never end."""
+    risky = checked_index_p, while_p, callback_p
+    return derived(
+        program, "can_fail", lambda: any(eq.primitive in risky for eq in _equations(program))
+    )
+
+
+def ends_masks(program: Program) -> bool:
+    """Whether a cotangent's mask could be lost on its way back through the program."""
+    return any(
+        not eq.primitive.pointwise
+        and eq.primitive.pull_mask is None
+        and any(var.type.dtype in INEXACT for var in eq.outputs)
+        for eq in program.equations
+    )
+
+
+def all_batched(program: Program, args: Sequence[Array], batched: Flags, size: int) -> list[Array]:
+    """The program over a batch, with a batch axis on every result."""
+    results, has = run_batched(inline, program, args, batched)
+    return spread(results, has, [True] * len(has), size)
+
+
+def chosen(active: Array, new: Sequence[Array], old: Sequence[Array]) -> list[Array]:
+    return [ew.select(over_lanes(active, x), x, y) for x, y in zip(new, old, strict=True)]
+
+
+def on_active_lanes(
+    program: Program, active: Array, args: Sequence[Array], batched: Flags, maybe_none: bool
+) -> list[Array]:
+    """`all_batched`, with arbitrary results in the inactive lanes; `maybe_none` are active."""
+    size = active.shape[0]
+
+    def lend(x: Array, has_lanes: bool) -> Array:
+        if has_lanes:
+            return borrow_p.bind(active, x)
+        if maybe_none and x.dtype in INEXACT:
+            return ew.select(any_lane(active), x, ew.stop_gradient_p.bind(x))
+        return x
+
+    def plain() -> list[Array]:
+        return all_batched(program, args, batched, size)
+
+    def borrowing() -> list[Array]:
+        return all_batched(program, list(map(lend, args, batched)), batched, size)
+
+    def skipped() -> list[Array]:
+        return [zeros(t._replace(shape=(size, *t.shape))) for t in program.output_types]
+
+    if can_fail(program):
+        if not maybe_none:
+            return borrowing()
+        return run_switch(ew.cast(any_lane(active), INT32), [skipped, borrowing])  # type: ignore[no-any-return]
+    if not ends_masks(program):
+        return plain()
+    # Borrowing ties the lanes together, which is slow, and here only a gradient needs it.
+    closures = [Closure.of(fun, [], "vmap") for fun in (plain, borrowing)]
+    (fast, careful), captured = with_same_captured(closures)
+    return twin_p.bind_all(*captured, program=fast, careful=careful)
+
+
+def _twin_batch(args: Sequence[Array], batched: Flags, **programs: Program) -> Any:
+    size = args[batched.index(True)].shape[0]
+    closures = [
+        Closure.of(partial(all_batched, program, args, batched, size), [], "vmap")
+        for program in programs.values()
+    ]
+    both, captured = with_same_captured(closures)
+    results = twin_p.bind_all(*captured, **dict(zip(programs, both)))
+    return results, [True] * len(results)
+
+
+# Computes `program`, and is differentiated as `careful`, which agrees with it in the active lanes.
+twin_p = Primitive(
+    "twin",
+    multiple=True,
+    infer=lambda *types, program, careful: program.output_types,
+    expand=lambda *args, program, careful: program(*args),
+    batch=_twin_batch,
+    jvp=lambda args, tangents, program, careful: flat_jvp(careful, args, tangents),
+    reverse=lambda args, active, program, careful: flat_vjp(careful, args, active),
+    takes_masks=True,
+)
+
+
+def lane_by_lane(
+    primitive: Primitive, args: Sequence[Array], batched: Sequence[bool], params: Params
+) -> tuple[list[Array], Flags]:
+    """The batching rule that fits any op: a loop over the lanes."""
+    mapped = [x if has else None for x, has in zip(args, batched)]
+
+    def step(_: None, row: list[Array | None]) -> Any:
+        operands = [x if lane is None else lane for x, lane in zip(args, row)]
+        return None, primitive.bind_all(*operands, **params)
+
+    size = args[list(batched).index(True)].shape[0]
+    results = run_scan(step, None, mapped, length=size, bounded=True)[1]
+    return results, [True] * len(results)
