@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from genesis_fn.primitives.core import Array, ShapeError, Weak, error, scalar
+from genesis_fn.primitives.core import Array, ShapeError, Weak, error, scalar, wrap
 from genesis_fn.primitives.core.dtypes import INEXACT, KIND
 from genesis_fn.primitives.core.values import settle
 
@@ -21,7 +21,7 @@ from .pytrees import (
 from .reverse import Tape, dense, flat_vjp
 
 
-def _released(aux: Any, trace: Tape | DualTrace) -> Any:
+def released(aux: Any, trace: Tape | DualTrace) -> Any:
     """`aux` without the trace's tracers. Its leaves need not be arrays."""
     leaves, structure = flatten(aux)
     return structure.unflatten(
@@ -45,7 +45,7 @@ def directions(op: str, what: str, tree: Any, primals: Flat) -> list[Tangent]:
     return result
 
 
-def _dense(values: Sequence[Any], like: Sequence[Array]) -> list[Array]:
+def all_dense(values: Sequence[Any], like: Sequence[Array]) -> list[Array]:
     return [dense(value, x.type) for value, x in zip(values, like)]
 
 
@@ -57,10 +57,10 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
 
     def pullback(cotangent: Any) -> Any:
         pulled = pull(directions("vjp", "cotangent", cotangent, flat.result))
-        return inputs.rebuild(_dense(pulled, inputs.arrays))[0]
+        return inputs.rebuild(all_dense(pulled, inputs.arrays))[0]
 
     pair = flat.result.rebuild(results), pullback
-    return (*pair, _released(flat.aux, tape)) if has_aux else pair
+    return (*pair, released(flat.aux, tape)) if has_aux else pair
 
 
 def jvp(
@@ -74,8 +74,38 @@ def jvp(
     flat = FlatFunction("jvp", fun, inputs, has_aux)
     given = directions("jvp", "tangent", (tuple(tangents), {}), inputs)
     results, pushed = flat_jvp(flat, inputs.arrays, given, trace)
-    pair = flat.result.rebuild(results), flat.result.rebuild(_dense(pushed, results))
-    return (*pair, _released(flat.aux, trace)) if has_aux else pair
+    pair = flat.result.rebuild(results), flat.result.rebuild(all_dense(pushed, results))
+    return (*pair, released(flat.aux, trace)) if has_aux else pair
+
+
+class Differentiated:
+    """A call of `fun`, as a flat function of the arguments `argnums`."""
+
+    def __init__(
+        self,
+        op: str,
+        fun: Callable[..., Any],
+        argnums: int | Sequence[int],
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        has_aux: bool,
+        allow_int: bool = False,
+    ) -> None:
+        self.single = isinstance(argnums, int)
+        self.positions = argument_positions(op, argnums, len(args))
+        self.distinct = distinct = list(dict.fromkeys(self.positions))
+        self.inputs = inputs = take_apart(op, ([args[n] for n in distinct], {}), fun, distinct)
+        for leaf, x in enumerate(inputs.arrays):
+            if x.dtype not in INEXACT and not allow_int:
+                got = f"{inputs.types[leaf]}; convert it, or write 2.0 for 2"
+                raise error(TypeError, op, f"a floating {inputs.label(leaf)}", got)
+        self.flat = FlatFunction(op, with_arguments(fun, distinct, args, kwargs), inputs, has_aux)
+
+    def by_argument(self, leaves: Sequence[Any]) -> Any:
+        """One value for each input leaf, arranged as `argnums` asked."""
+        by_position = dict(zip(self.distinct, self.inputs.structure.unflatten(leaves)[0]))
+        trees = tuple(by_position[n] for n in self.positions)
+        return trees[0] if self.single else trees
 
 
 def value_and_grad(
@@ -92,15 +122,8 @@ def value_and_grad(
 
     @wraps(fun, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        positions = argument_positions("grad", argnums, len(args))
-        distinct = list(dict.fromkeys(positions))
-        inputs = take_apart("grad", ([args[n] for n in distinct], {}), fun, distinct)
-        for leaf, x in enumerate(inputs.arrays):
-            if x.dtype not in INEXACT and not allow_int:
-                got = f"{inputs.types[leaf]}; convert it, or write 2.0 for 2"
-                raise error(TypeError, "grad", f"a floating {inputs.label(leaf)}", got)
-        tape = Tape("grad")
-        flat = FlatFunction("grad", with_arguments(fun, distinct, args, kwargs), inputs, has_aux)
+        call = Differentiated("grad", fun, argnums, args, kwargs, has_aux, allow_int)
+        inputs, flat, tape = call.inputs, call.flat, Tape("grad")
         results, pullback = flat_vjp(flat, inputs.arrays, tape=tape)
         if not flat.result.structure.is_leaf():
             got = f"{flat.result.structure}; pass has_aux=True to return more"
@@ -110,13 +133,9 @@ def value_and_grad(
             expected = f"the function to return a {'complex' if holomorphic else 'floating'} scalar"
             raise error(TypeError, "grad", expected, result.type, *flat.result.arrays)
         pulled = pullback([scalar(1, result.dtype)])
-        by_position = dict(zip(distinct, inputs.rebuild(_dense(pulled, inputs.arrays))[0]))
-        gradients = tuple(by_position[n] for n in positions)
+        gradients = call.by_argument(list(map(wrap, all_dense(pulled, inputs.arrays), inputs.weak)))
         value = flat.result.rebuild(results)
-        return (
-            (value, _released(flat.aux, tape)) if has_aux else value,
-            gradients[0] if isinstance(argnums, int) else gradients,
-        )
+        return (value, released(flat.aux, tape)) if has_aux else value, gradients
 
     return value_and_gradient
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from genesis_fn.primitives import elementwise as ew
-from genesis_fn.primitives.core import Array, Params, Primitive, Trace, Tracer, error, state
+from genesis_fn.primitives.core import EAGER, Array, Params, Primitive, Trace, Tracer, error, state
 from genesis_fn.primitives.core.dtypes import INEXACT
 from genesis_fn.primitives.shape import broadcast, zeros
 
-from .reverse import Cotangent, Pullback, accumulate, dense, flat_vjp, unmasked
+from .reverse import Cotangent, Pullback, Tape, accumulate, dense, flat_vjp, unmasked
 
 Tangent: TypeAlias = Array | None  # None is zero
 
@@ -117,3 +117,11 @@ def flat_jvp(
     with trace or DualTrace("jvp") as trace:
         results = fun(*[trace.join(*pair) for pair in zip(args, tangents, strict=True)])
     return [trace.primal(y) for y in results], [trace.tangent(y) for y in results]
+
+
+def may_differentiate() -> bool:
+    """Whether what is computed now is being differentiated, or is being staged and so may be."""
+    trace = state.trace
+    while trace is not EAGER and not (trace.stages or isinstance(trace, Tape | DualTrace)):
+        trace = trace.parent
+    return trace is not EAGER

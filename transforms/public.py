@@ -1,19 +1,66 @@
 """The transformations that `genesis_fn` exports."""
 
+import gc
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from .autocast import autocast
 from .autodiff import grad, jvp, value_and_grad, vjp
 from .batching import vmap
-from .jit import ShapeDtypeStruct, eval_shape, jit, make_program
+from .callbacks import pure_callback
+from .checkpoint import checkpoint
+from .closures import forget_programs
+from .custom import custom_jvp, custom_vjp
+from .jacobians import hessian, jacfwd, jacrev
+from .jit import Jitted, ShapeDtypeStruct, eval_shape, jit, make_program
+from .linearize import linear_transpose, linearize
 
-make_jaxpr = make_program
+make_jaxpr, remat, jacobian = make_program, checkpoint, jacrev
+
+
+def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:
+    """`fun` under another `__name__`, which is what `jit` calls it in profiles and warnings."""
+
+    @wraps(fun, updated=())
+    def named(*args: Any, **kwargs: Any) -> Any:
+        return fun(*args, **kwargs)
+
+    if name is not None:
+        named.__name__ = named.__qualname__ = name
+    return named
+
+
+def clear_caches() -> None:
+    """Forget every traced program, so that each function is traced again on its next call."""
+    forget_programs()
+    for value in gc.get_objects():  # this is rare, so `jit` does not pay to keep a list
+        if type(value) is Jitted:
+            value.clear_cache()
+
 
 __all__ = [
     "ShapeDtypeStruct",
+    "autocast",
+    "checkpoint",
+    "clear_caches",
+    "custom_jvp",
+    "custom_vjp",
     "eval_shape",
     "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
     "jvp",
+    "linear_transpose",
+    "linearize",
     "make_jaxpr",
     "make_program",
+    "named_call",
+    "pure_callback",
+    "remat",
     "value_and_grad",
     "vjp",
     "vmap",
