@@ -48,6 +48,15 @@ from genesis_fn.numpy import multiply as mul
 from genesis_fn.numpy import negative as neg
 from genesis_fn.numpy import not_equal as ne
 from genesis_fn.numpy import subtract as sub
+from genesis_fn.transforms.control import (
+    associative_scan,
+    cond,
+    fori_loop,
+    map,
+    scan,
+    switch,
+    while_loop,
+)
 
 from .contraction import Precision, batch_matmul, dot, dot_general
 from .convolution import (
@@ -119,6 +128,7 @@ __all__ = [
     "add",
     "asin",
     "asinh",
+    "associative_scan",
     "atan",
     "atan2",
     "atanh",
@@ -135,6 +145,7 @@ __all__ = [
     "clamp",
     "complex",
     "concatenate",
+    "cond",
     "conj",
     "conv",
     "conv_dimension_numbers",
@@ -162,6 +173,7 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "fori_loop",
     "full",
     "full_like",
     "ge",
@@ -176,6 +188,7 @@ __all__ = [
     "log1p",
     "logistic",
     "lt",
+    "map",
     "max",
     "min",
     "mul",
@@ -193,6 +206,7 @@ __all__ = [
     "rev",
     "round",
     "rsqrt",
+    "scan",
     "select",
     "select_n",
     "shift_left",
@@ -209,7 +223,9 @@ __all__ = [
     "squeeze",
     "stop_gradient",
     "sub",
+    "switch",
     "tan",
     "tanh",
     "transpose",
+    "while_loop",
 ]
