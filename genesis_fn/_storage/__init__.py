@@ -1,0 +1,1 @@
+"""What checkpoints and exported programs share: the file, and trees written as JSON."""
