@@ -6,10 +6,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import elementwise as ew
+from ..complex import conj, real
 from ..core import Array, ArrayType, NumpyArray, dtypes, error
+from ..reduce import reduce_sum
+from ..shape import zeros
 from .family import MatrixOp, expect_matrices, nan_unless_finite
 from .lu import solve
-from .matrices import adjoint, as_column
+from .matrices import adjoint, along, as_column, matmul, over_gaps
 
 
 def _eig_types(a: ArrayType, *, vectors: bool) -> list[ArrayType]:
@@ -24,12 +27,18 @@ def _cpu_only(a: Array, *, vectors: bool) -> NoReturn:
 
 
 def _eig_pullback(
-    gs: Sequence[Array], results: Sequence[Array], a: Array, *, vectors: bool
+    gs: Sequence[Array | None], results: Sequence[Array], a: Array, *, vectors: bool
 ) -> Array:
-    if vectors and gs[1] is not None:
-        raise error(NotImplementedError, "eig", "eigvals to differentiate", "the eigenvectors")
-    rows = adjoint((results if vectors else eig_p.bind_all(a, vectors=True))[1])
-    return ew.cast(solve(rows, as_column(gs[0]) * rows), a.dtype)
+    if not vectors:
+        gs, results = [gs[0], None], eig_p.bind_all(a, vectors=True)
+    (gw, gv), (values, v) = gs, results
+    rows = adjoint(v)
+    inner = zeros(v.type) if gw is None else as_column(gw) * rows
+    if gv is not None:
+        # The vectors keep their unit length, so what would stretch one does not count.
+        across = gv - v * real(along(reduce_sum, conj(v) * gv, -2))
+        inner = inner + matmul(over_gaps(matmul(rows, across), conj(values)), rows)
+    return ew.cast(solve(rows, inner), a.dtype)
 
 
 def _geev(a: NumpyArray, *, vectors: bool) -> Any:

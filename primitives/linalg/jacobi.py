@@ -33,7 +33,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 def _rotation(
     first: Array, second: Array, cross: Array, tolerance: float
 ) -> tuple[Callable[[Array], Array], Array]:
-    """The map that makes each pair's `[[first, cross], [., second]]` diagonal, and which need it."""
+    """The map that makes each `[[first, cross], [., second]]` diagonal, and which need it."""
     size, gap = abs(cross), (second - first) / 2
     floor = float(np.finfo(cross.dtype).eps) ** 2  # the matrix is scaled to about 1
     needed = size > tolerance * (sqrt(abs(first)) * sqrt(abs(second)) + floor)

@@ -102,6 +102,11 @@ def with_diagonal(x: Array, values: Any) -> Array:
     return where(rows == columns, as_row(values) if isinstance(values, Array) else values, x)
 
 
+def over_gaps(x: Array, values: Array) -> Array:
+    """`x[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
+    return with_diagonal(x / with_diagonal(as_row(values) - as_column(values), 1), 0)
+
+
 def diagonal(x: Array) -> Array:
     *batch, m, n = x.shape
     ones = (1,) * len(batch)

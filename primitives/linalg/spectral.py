@@ -11,12 +11,7 @@ from ..shape import zeros
 from . import jacobi
 from . import matrices as mx
 from .family import MatrixOp, expect_matrices, nan_unless_finite
-from .matrices import adjoint, as_column, as_row, matmul, where
-
-
-def _over_gaps(x: Array, values: Array) -> Array:
-    """`x[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
-    return mx.with_diagonal(x / mx.with_diagonal(as_row(values) - as_column(values), 1), 0)
+from .matrices import adjoint, as_column, as_row, matmul, over_gaps, where
 
 
 def _eigh_types(a: ArrayType) -> list[ArrayType]:
@@ -28,7 +23,7 @@ def _eigh_pullback(gs: Sequence[Array | None], results: Sequence[Array], a: Arra
     (gw, gv), (values, vectors) = gs, results
     left = zeros(a.type) if gw is None else vectors * as_row(gw)
     if gv is not None:
-        left = left + matmul(vectors, _over_gaps(matmul(adjoint(vectors), gv), values))
+        left = left + matmul(vectors, over_gaps(matmul(adjoint(vectors), gv), values))
     return matmul(left, adjoint(vectors))
 
 
@@ -78,7 +73,7 @@ def _svd_pullback(
     left = zeros(u.type) if gvalues is None else u * as_row(gvalues)
     if gu is not None:
         turned = matmul(adjoint(u), gu)
-        inner = _over_gaps(_skew(turned) * as_row(values), values * values)
+        inner = over_gaps(_skew(turned) * as_row(values), values * values)
         # A complex pair of vectors has a free phase, all of which goes to the left one.
         inner = mx.with_diagonal(inner, mx.diagonal(_skew(turned)) * inverse / 2)
         left = left + matmul(u, inner)
@@ -87,7 +82,7 @@ def _svd_pullback(
     if gvh is None:
         return matmul(left, vh)
     turned = matmul(gvh, adjoint(vh))
-    left = left - matmul(u, _over_gaps(as_column(values) * _skew(turned), values * values))
+    left = left - matmul(u, over_gaps(as_column(values) * _skew(turned), values * values))
     outside = matmul(u * as_row(inverse), gvh - matmul(turned, vh)) if m < n else None
     return matmul(left, vh) if outside is None else ew.add(matmul(left, vh), outside)
 
