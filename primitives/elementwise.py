@@ -253,6 +253,16 @@ integer_pow_p = Elementwise(
 )
 
 
+def _euclid(x: Array, y: Array) -> Array:
+    x, y = abs_p.bind(x), abs_p.bind(y)
+    for _ in range(12 * x.itemsize):  # the remainders shrink no slower than Fibonacci's numbers
+        x, y = select(y == 0, x, y), x % y
+    return x
+
+
+gcd_p = Elementwise("gcd", np.gcd, None, None, None, kinds=INTEGER, expand=_euclid)
+
+
 def _extremum_vjp(g: Array, out: Array, x: Array, other: Array) -> Array:
     return g * keep(x == out, select(other == out, like(g, 0.5), like(g, 1)))
 
@@ -349,6 +359,28 @@ atan2_p = Elementwise(
     lambda g, out, y, x: g * x / (x * x + y * y),
     lambda g, out, y, x: -g * y / (x * x + y * y),
     kinds="f",
+)
+
+
+def _log_ratio(x: Array, y: Array) -> Array:
+    """`x - y`, except that equal infinities give 0."""
+    return select((x == y) & (abs_p.bind(x) == np.inf), like(x, 0), x - y)
+
+
+def _logaddexp(x: Array, y: Array) -> Array:
+    a, b = (cast(value, dtypes.accumulator(x.dtype)) for value in (x, y))
+    return cast(maximum(a, b) + log1p_p.bind(exp(-abs_p.bind(_log_ratio(a, b)))), x.dtype)
+
+
+# An op of its own because its formula has a kink at `x == y`, where the function has none.
+logaddexp_p = Elementwise(
+    "logaddexp",
+    None,
+    None,
+    lambda g, out, x, y: g * logistic_p.bind(_log_ratio(x, y)),
+    lambda g, out, x, y: g * logistic_p.bind(_log_ratio(y, x)),
+    kinds="f",
+    expand=_logaddexp,
 )
 exp: Binder = exp_p.bind
 log: Binder = log_p.bind

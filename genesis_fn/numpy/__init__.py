@@ -1,17 +1,26 @@
 """NumPy's functions, on arrays that can be differentiated, batched and compiled."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from genesis_fn.primitives.core.array import numpy_api as _numpy_api
 
-from . import _indexing
+from . import _floats, _indexing
 from ._constants import *  # noqa: F403
 from ._creation import *  # noqa: F403
+from ._floats import *  # noqa: F403
+from ._inspection import __array_api_version__ as __array_api_version__
+from ._inspection import __array_namespace_info__ as __array_namespace_info__
+from ._mapping import *  # noqa: F403
 from ._matrices import *  # noqa: F403
+from ._padding import *  # noqa: F403
 from ._products import *  # noqa: F403
 from ._reductions import *  # noqa: F403
+from ._series import *  # noqa: F403
 from ._shapes import *  # noqa: F403
+from ._sorting import *  # noqa: F403
+from ._statistics import *  # noqa: F403
 from ._taking import *  # noqa: F403
 from ._types import *  # noqa: F403
 from ._ufuncs import *  # noqa: F403
@@ -28,3 +37,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 vars(_numpy_api).update(globals(), getitem=_indexing.getitem, At=_indexing.At)
+vars(_numpy_api).update(namespace=_sys.modules[__name__], view=_floats._view)

@@ -1,6 +1,5 @@
 """Reading the arguments that many of NumPy's functions share."""
 
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -19,6 +18,7 @@ from genesis_fn.primitives.core import (
     dtypes,
     error,
     operand,
+    sizes,
     unwrap,
 )
 from genesis_fn.primitives.core.errors import TracerError
@@ -94,18 +94,14 @@ def together(op: str, arrays: Sequence[Array]) -> list[Array]:
     return [broadcast_to(x, shape) for x in arrays]
 
 
-def as_size(op: str, value: Any) -> Any:
+def as_size(op: str, value: Any) -> int:
     """A static integer. The symbolic sizes of an export trace pass through."""
-    if type(value) is int:
-        return value
-    if isinstance(value, Array | np.ndarray | np.generic | float | complex | str | None):
-        try:
-            return operator.index(value)  # type: ignore[arg-type]
-        except TracerError:
-            raise
-        except TypeError:
-            raise error(TypeError, op, "an integer", repr(value)) from None
-    return value
+    try:
+        return sizes.as_size(value)
+    except TracerError:
+        raise
+    except TypeError:
+        raise error(TypeError, op, "an integer", repr(value)) from None
 
 
 def as_sizes(op: str, values: Any) -> Shape:

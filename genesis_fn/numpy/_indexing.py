@@ -18,6 +18,8 @@ from genesis_fn.primitives import indexing as ix
 from genesis_fn.primitives import shape as sh
 from genesis_fn.primitives.core import (
     Array,
+    ArrayType,
+    Concrete,
     DType,
     HostArray,
     Shape,
@@ -27,11 +29,15 @@ from genesis_fn.primitives.core import (
     error,
     operand,
     scalar,
+    state,
     unwrap,
     user_source,
 )
 from genesis_fn.primitives.core.dtypes import BOOL, INT32, INT64, KIND
 from genesis_fn.primitives.core.errors import TracerError
+from genesis_fn.primitives.core.sizes import Symbolic
+from genesis_fn.primitives.core.types import row_major_strides
+from genesis_fn.primitives.cumulative import cumulative
 from genesis_fn.primitives.promotion import broadcast_shapes
 from genesis_fn.typing import ArrayLike
 
@@ -87,7 +93,7 @@ def _span(item: slice, length: int) -> _Span:
     if item.start is item.stop is item.step is None:
         return _Span(0, length)
     try:
-        if not isinstance(length, int) or not all(map(_is_plain, (item.start, item.stop))):
+        if any(isinstance(n, Symbolic) for n in (length, item.start, item.stop)):
             return _symbolic_span(item, length)
         places = range(*item.indices(length))
     except TracerError:
@@ -96,10 +102,6 @@ def _span(item: slice, length: int) -> _Span:
     if len(places) <= 1:
         return _Span(places.start if places else 0, len(places))
     return _Span(min(places[0], places[-1]), len(places), abs(places.step), places.step < 0)
-
-
-def _is_plain(bound: Any) -> bool:
-    return bound is None or isinstance(bound, int | float | np.generic | np.ndarray | Array)
 
 
 def _symbolic_span(item: slice, length: Any) -> _Span:
@@ -119,7 +121,7 @@ def _symbolic_span(item: slice, length: Any) -> _Span:
 
 def _item(item: Any) -> Any:
     """One entry of an index, as None, `...`, a slice, an int or an array."""
-    if item is None or item is ... or type(item) in (int, slice):
+    if item is None or item is ... or type(item) in (int, slice) or isinstance(item, Symbolic):
         return item
     if isinstance(item, np.integer):
         return int(item)
@@ -130,7 +132,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, Array | np.ndarray | np.generic | bool | float):
         return item if isinstance(item, Array) else operand(item, "index")
     if hasattr(item, "__index__"):
-        return item if isinstance(item, int) else operator.index(item)
+        return operator.index(item)
     raise error(IndexError, "index", "integers, slices, ..., None or arrays", type(item).__name__)
 
 
@@ -141,12 +143,34 @@ def _width(item: Any) -> int:
     return int(item is not None and item is not ...)
 
 
+def first_true(flat: Array, count: int) -> Array:
+    """The first `count` positions at which a vector of bools is true, then -1."""
+    slots = ew.select(flat, cumulative(ew.cast(flat, INT32), 0, "add") - 1, scalar(-1, INT32))
+    missing = sh.full(ArrayType((count,), INT32), -1)
+    return ix.scatter(missing, [slots], sh.iota(flat.shape, 0), "set", unique=True)
+
+
+def unraveled(flat: Array, shape: Shape) -> tuple[Array, ...]:
+    """The coordinates of positions in the flattened array."""
+    strides = row_major_strides(shape)
+    return tuple(flat // max(step, 1) % max(n, 1) for step, n in zip(strides, shape))
+
+
+def true_positions(op: str, mask: Array, fix: str) -> tuple[Array, ...]:
+    """The coordinates at which a mask is true, found where the mask lives."""
+    if isinstance(mask, Concrete) and not isinstance(mask, HostArray) and not state.trace.stages:
+        return unraveled(first_true(mask.ravel(), int(mask.sum())), mask.shape)
+    dtype = INT32 if mask.size < 2**31 else INT64
+    found = np.nonzero(known(op, mask, fix))
+    device = None if state.trace.stages else mask.device
+    return tuple(asarray(positions, dtype, device=device) for positions in found)
+
+
 def _mask_positions(mask: Array, sizes: Shape) -> list[Array]:
     if mask.shape != sizes:
         raise error(IndexError, "index", f"a mask of shape {sizes}", mask.type, mask)
     fix = "Write where(mask, x, y), or x[nonzero(mask, size=n)] with a static n"
-    positions = np.nonzero(np.atleast_1d(known("x[mask]", mask, fix)))
-    return [constant(position) for position in positions]
+    return list(true_positions("x[mask]", sh.reshape(mask, sizes or (1,)), fix))
 
 
 class _Selection:
@@ -176,7 +200,7 @@ class _Selection:
                 )
                 self.spans += spans
                 sizes += [span.size for span in spans]
-            elif not has_arrays and isinstance(item, int) and mode == "raise":
+            elif not has_arrays and mode == "raise":
                 n = x.shape[axis]
                 if not (-n if wrap_negative else 0) <= item < n:
                     raise ix.out_of_range(n, user_source(), item)

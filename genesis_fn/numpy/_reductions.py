@@ -49,9 +49,9 @@ def _reduce(
 ) -> Array:
     refuse_out(op, out)
     axes = as_axes(op, axis, x.ndim, x)
-    if initial is None and op in ("max", "min"):
-        if where is not None or builtins.any(x.shape[n] == 0 for n in axes):
-            raise error(ValueError, op, "`initial` for an empty or masked axis", x.type, x)
+    unbounded = initial is None and op in ("max", "min")
+    if unbounded and (where is not None or builtins.any(x.shape[n] == 0 for n in axes)):
+        raise error(ValueError, op, "`initial` for an empty or masked axis", x.type, x)
     if where is not None:
         x = ew.select(_mask(op, where, x.shape), x, ew.like(x, reduction.identity(x.dtype)))
     result = reduction.over(x, axes)

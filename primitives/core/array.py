@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .concrete import Device
 
 NumpyArray: TypeAlias = npt.NDArray[Any]
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")  # of the array API standard
 
 # `genesis_fn.numpy` fills this in, so that methods reach it without an upward import.
 numpy_api: Any = SimpleNamespace()
@@ -37,6 +38,7 @@ def _property(name: str) -> Any:
 
 
 _reshape, _transpose = _method("reshape"), _method("transpose")
+_asarray, _round = _method("asarray"), _method("round")
 
 # Lists and tuples are here to be refused: `x == [1, 2]` would otherwise be False.
 _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple)
@@ -44,7 +46,8 @@ _OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple)
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any) -> Any:
-        if not isinstance(other, Array) and not isinstance(other, _OPERANDS):
+        # A symbolic size, which has `as_array`, is a number too.
+        if not (isinstance(other, (Array, _OPERANDS)) or hasattr(other, "as_array")):
             return NotImplemented
         function = getattr(numpy_api, name)
         return function(other, self) if reflected else function(self, other)
@@ -138,6 +141,68 @@ class Array:
     def block_until_ready(self) -> Array:
         return self
 
+    def delete(self) -> None:
+        """Free the array's memory now. Using the array afterwards raises."""
+        raise error(TypeError, "delete", "an array with a value", repr(self), self)
+
+    def is_deleted(self) -> bool:
+        return False
+
+    def devices(self) -> set[Device]:
+        return {self.device}
+
+    def to_device(self, device: Device | str, /, *, stream: None = None) -> Array:
+        if stream is not None:
+            raise error(ValueError, "to_device", "no stream", stream)
+        return _asarray(self, device=device)
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self.read("tobytes()").tobytes(order)
+
+    @property
+    def _is_concrete(self) -> bool:
+        return hasattr(self, "home")
+
+    def __copy__(self) -> Array:
+        return self.copy() if self._is_concrete else self
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.__copy__()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A pickle holds the value alone, which loads onto the default device."""
+        if self._is_concrete or hasattr(self, "origin"):  # reading a tracer explains the mistake
+            return numpy_api.asarray, (np.asarray(self.read("pickle"), order="C"),)
+        return super().__reduce_ex__(protocol)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Share host memory with another library. A device's arrays override this."""
+        data = self.read("DLPack export")
+        # Consumers choke on reversed and repeated elements, and old ones on read-only memory.
+        strided = any(step <= 0 and n > 1 for step, n in zip(data.strides, data.shape))
+        if strided or not (data.flags.writeable or (data.ndim and max_version and max_version[0])):
+            if copy is False:
+                raise error(BufferError, "DLPack export", "memory that can be shared", "a view")
+            data, copy = data.copy(), None
+        return data.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.read("DLPack export").__dlpack_device__()
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise error(ValueError, "api_version", f"one of {API_VERSIONS}", repr(api_version))
+        return numpy_api.namespace
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumpyArray:
         view = self.read().view()
         view.flags.writeable = False
@@ -171,6 +236,12 @@ class Array:
     def __index__(self) -> int:
         return operator.index(self.read("use as a size or a Python index"))
 
+    def __round__(self, ndigits: int | None = None) -> Array:
+        return _round(self).astype(int) if ndigits is None else _round(self, ndigits)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
     def __len__(self) -> int:
         if not self.shape:
             raise error(TypeError, "len", "an array with at least one axis", self.type, self)
@@ -181,7 +252,9 @@ class Array:
 
     def __repr__(self) -> str:
         body = np.array2string(self.read(), separator=", ", prefix="Array(")
-        return f"Array({body}, dtype={self.dtype.name})"
+        hidden = self.size > np.get_printoptions()["threshold"] or (self.ndim > 1 and not self.size)
+        shape, weak = f", shape={self.shape}" * hidden, ", weak_type=True" * self.weak_type
+        return f"Array({body}{shape}, dtype={self.dtype.name}{weak})"
 
     def __str__(self) -> str:
         return str(self.read())

@@ -11,6 +11,7 @@ from .array import Array, NumpyArray
 from .concrete import Device, HostArray
 from .dtypes import COMPLEX128, FLOAT64, INT64, KIND, UINT64, DType, narrowed
 from .errors import error
+from .sizes import Symbolic
 from .types import ArrayType
 
 
@@ -45,11 +46,36 @@ class Weak(Array):
         self.value.block_until_ready()
         return self
 
+    def delete(self) -> None:
+        self.value.delete()
+
+    def is_deleted(self) -> bool:
+        return self.value.is_deleted()
+
+    @property
+    def _is_concrete(self) -> bool:
+        return self.value._is_concrete
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Weak, (self.value,)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return operand(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return operand(self).__dlpack_device__()
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        if self.value.dtype != self.dtype:  # a narrowed copy would not outlive this call
+            raise AttributeError("__cuda_array_interface__")
+        return self.value.__cuda_array_interface__  # type: ignore[attr-defined]
+
     def __repr__(self) -> str:
-        return super().__repr__() if hasattr(self.value, "home") else repr(self.value)
+        return super().__repr__() if self._is_concrete else repr(self.value)
 
     def __str__(self) -> str:
-        return super().__str__() if hasattr(self.value, "home") else repr(self.value)
+        return super().__str__() if self._is_concrete else repr(self.value)
 
 
 def converted(data: NumpyArray, dtype: DType) -> NumpyArray:
@@ -70,6 +96,8 @@ def _interned(bits: bytes, dtype: DType) -> HostArray:
 
 def scalar(value: Any, dtype: DType) -> HostArray:
     """A constant. Equal bits give the same object, so that expressions using it merge."""
+    if isinstance(value, Symbolic):
+        return value.as_array(dtype)  # type: ignore[return-value]
     return _interned(converted(np.asarray(value), dtype).tobytes(), dtype)
 
 
@@ -99,6 +127,8 @@ def unwrap(value: Any, op: object = "array") -> tuple[Array, bool]:
         return scalar(value, COMPLEX128), True
     if isinstance(value, np.ndarray | np.generic):
         return constant(np.asarray(value)), isinstance(value, np.generic)
+    if isinstance(value, Symbolic):
+        return value.as_array(INT64), True
     hint = " (convert it with numpy.array)" if isinstance(value, list | tuple) else ""
     raise error(TypeError, str(op), "an array or a number", type(value).__name__ + hint)
 
