@@ -1,7 +1,8 @@
 """Ops that work on each element alone.
 
 In a Triton expression `tl` is triton.language, `libdevice` is CUDA's math library, and `ops` is
-`backends/gpu/device_ops.py`.
+`backends/gpu/device_ops.py`. `{kind}` and `{bits}` describe the operands' dtype; 16-bit floats
+are widened to float32 first.
 """
 
 import math
@@ -115,7 +116,7 @@ def _cast(x: NumpyArray, *, dtype: DType) -> NumpyArray:
 cast_p = Elementwise(
     "cast",
     _cast,
-    "ops.cast({0}, {dtype})",
+    "{0}.to({dtype})",
     lambda g, out, x, dtype: cast(g, x.dtype),
     kinds=ANY,
     result=lambda _, dtype: dtypes.as_dtype(dtype),
@@ -214,12 +215,12 @@ div: Binder = div_p.bind
 
 
 floor_divide_p = Elementwise(
-    "floor_divide", np.floor_divide, "ops.floor_divide({0}, {1})", None, None, kinds="iuf"
+    "floor_divide", np.floor_divide, "ops.floor_divide_{kind}({0}, {1})", None, None, kinds="iuf"
 )
 remainder_p = Elementwise(
     "remainder",
     np.remainder,
-    "ops.remainder({0}, {1})",
+    "ops.remainder_{kind}({0}, {1})",
     _same,
     lambda g, out, x, y: -g * (x // y),
     kinds="iuf",
@@ -311,10 +312,10 @@ or_p = Elementwise("or", np.bitwise_or, "{0} | {1}", None, None, kinds=BITS)
 xor_p = Elementwise("xor", np.bitwise_xor, "{0} ^ {1}", None, None, kinds=BITS)
 not_p: Elementwise = Elementwise("not", np.invert, "~{0}", None, kinds=BITS)
 shift_left_p = Elementwise(
-    "shift_left", np.left_shift, "ops.shift_left({0}, {1})", None, None, kinds=INTEGER
+    "shift_left", np.left_shift, "ops.shift_left({0}, {1}, {bits})", None, None, kinds=INTEGER
 )
 shift_right_p = Elementwise(
-    "shift_right", np.right_shift, "ops.shift_right({0}, {1})", None, None, kinds=INTEGER
+    "shift_right", np.right_shift, "ops.shift_right({0}, {1}, {bits})", None, None, kinds=INTEGER
 )
 
 # Transcendental functions

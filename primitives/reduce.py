@@ -31,6 +31,13 @@ def unreduce(reduced: Array, shape: Shape, axes: Sequence[int]) -> Array:
     return broadcast(reduced, shape, other_axes(len(shape), axes))
 
 
+def identity_of(combine: Primitive, dtype: DType) -> Any:
+    """The value that changes nothing when it is combined with another."""
+    if combine in (ew.add_p, ew.mul_p):
+        return int(combine is ew.mul_p)
+    return dtypes.extreme(dtype, highest=combine is ew.minimum_p)
+
+
 class Reduction(Primitive):
     """Folds `axes` with the elementwise op `combine`; 16-bit floats accumulate in float32."""
 
@@ -47,9 +54,7 @@ class Reduction(Primitive):
         )
 
     def identity(self, dtype: DType) -> Any:
-        if self.combine in (ew.add_p, ew.mul_p):
-            return int(self.combine is ew.mul_p)
-        return dtypes.extreme(dtype, highest=self.combine is ew.minimum_p)
+        return identity_of(self.combine, dtype)
 
     def _forward(self, x: NumpyArray, *, axes: Shape) -> Any:
         ufunc: Any = self.combine.forward

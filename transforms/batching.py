@@ -25,7 +25,7 @@ class BatchTracer(Tracer):
     __slots__ = ("batch",)
 
     def __init__(self, trace: Trace, batch: Array) -> None:
-        self.trace, self.batch, self.origin = trace, batch, None
+        self.owner, self.batch, self.origin = trace, batch, None
         self.type = ArrayType(batch.type.shape[1:], batch.type.dtype)
 
 
@@ -39,7 +39,7 @@ class BatchTrace(Trace):
 
     def split(self, values: Sequence[Array]) -> tuple[list[Array], list[bool]]:
         """The parent trace's view of `values`, and which of them have a batch axis."""
-        inner = [x.batch if type(x) is BatchTracer and x.trace is self else x for x in values]
+        inner = [x.batch if type(x) is BatchTracer and x.owner is self else x for x in values]
         return inner, [x is not y for x, y in zip(inner, values)]
 
     def apply(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:

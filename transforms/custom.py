@@ -49,7 +49,7 @@ def _staging_rule(closed_over: Sequence[Array]) -> Iterator[None]:
     """A rule may be staged after the tracers that it closes over have finished."""
     tracers = [x for x in closed_over if isinstance(x, Tracer)]
     with _reviving:
-        finished = {x.trace for x in tracers if x.trace.finished}
+        finished = {x.owner for x in tracers if x.owner.finished}
         before, _staging.closed_over = _staging.closed_over, list(tracers)
         for trace in finished:
             trace.finished = False
@@ -177,7 +177,7 @@ class _Custom:
         inputs = take_apart(
             self._name, (tuple(args[n] for n in positions), {}), self.fun, positions
         )
-        owners = {x.trace for x in inputs.arrays if isinstance(x, Tracer)}
+        owners = {x.owner for x in inputs.arrays if isinstance(x, Tracer)}
         if not owners:
             return self.fun(*args)
         call = _Call(self._name, [args[n] for n in static], inputs)

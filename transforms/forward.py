@@ -67,7 +67,7 @@ class DualTracer(Tracer):
     __slots__ = ("primal", "tangent")
 
     def __init__(self, trace: Trace, primal: Array, tangent: Array) -> None:
-        self.trace, self.primal, self.tangent = trace, primal, tangent
+        self.owner, self.primal, self.tangent = trace, primal, tangent
         self.type, self.origin = primal.type, None
 
     def known_value(self) -> Array:
@@ -81,10 +81,10 @@ class DualTrace(Trace):
         return DualTracer(self, primal, tangent)
 
     def primal(self, value: Any) -> Any:
-        return value.primal if type(value) is DualTracer and value.trace is self else value
+        return value.primal if type(value) is DualTracer and value.owner is self else value
 
     def tangent(self, value: Array) -> Tangent:
-        return value.tangent if type(value) is DualTracer and value.trace is self else None
+        return value.tangent if type(value) is DualTracer and value.owner is self else None
 
     def apply(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         primals, tangents = [self.primal(x) for x in args], [self.tangent(x) for x in args]
@@ -96,7 +96,7 @@ class DualTrace(Trace):
         elif primitive.multiple:
             if primitive.reverse is None:
                 raise error(NotImplementedError, primitive.name, "a rule for " + self.name, "none")
-            results, pullback = primitive.reverse(primals, active, **params)
+            results, pullback, *_ = primitive.reverse(primals, active, **params)
             pushed = transposed(pullback, results, tangents)
         else:
             results = primitive.bind(*primals, **params)

@@ -22,7 +22,7 @@ class _TangentStaging(StagingTrace):
         self.stages = self.parent.stages
 
     def owns(self, value: Array) -> bool:
-        return isinstance(value, StagedTracer) and value.trace is self
+        return isinstance(value, StagedTracer) and value.owner is self
 
     def apply(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         if any(map(self.owns, args)):

@@ -71,7 +71,7 @@ class TapeTracer(Tracer):
     __slots__ = ("primal", "slot")
 
     def __init__(self, trace: Trace, primal: Array, slot: int) -> None:
-        self.trace, self.primal, self.slot = trace, primal, slot
+        self.owner, self.primal, self.slot = trace, primal, slot
         self.type, self.origin = primal.type, None
 
     def known_value(self) -> Array:
@@ -98,10 +98,10 @@ class Tape(Trace):
         return TapeTracer(self, primal, self.slots - 1)
 
     def slot(self, value: Array) -> int | None:
-        return value.slot if type(value) is TapeTracer and value.trace is self else None
+        return value.slot if type(value) is TapeTracer and value.owner is self else None
 
     def primal(self, value: Any) -> Any:
-        return value.primal if type(value) is TapeTracer and value.trace is self else value
+        return value.primal if type(value) is TapeTracer and value.owner is self else value
 
     def apply(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
         slots = [self.slot(x) for x in args]
@@ -112,8 +112,10 @@ class Tape(Trace):
         if primitive.multiple:
             if primitive.reverse is None:
                 raise error(NotImplementedError, primitive.name, "a rule for " + self.name, "none")
-            results, pullback = primitive.reverse(primals, [s is not None for s in slots], **params)
-            results = [self.follow(result) for result in results]
+            active = [slot is not None for slot in slots]
+            results, pullback, *known = primitive.reverse(primals, active, **params)
+            varies = known[0] if known else [True] * len(results)  # a rule may say which results do
+            results = [self.follow(y) if on else y for y, on in zip(results, varies, strict=True)]
             outputs = [self.slot(result) for result in results]
             self.entries.append((primitive, params, source, slots, outputs, pullback))
             return results

@@ -15,10 +15,10 @@ from .values import Weak
 
 
 class StagedTracer(Tracer):
-    __slots__ = ("var",)
+    __slots__ = ("variable",)
 
     def __init__(self, trace: Trace, var: Var, origin: object = None) -> None:
-        self.trace, self.var, self.type, self.origin = trace, var, var.type, origin
+        self.owner, self.variable, self.type, self.origin = trace, var, var.type, origin
 
 
 class StagingTrace(Trace):
@@ -31,9 +31,9 @@ class StagingTrace(Trace):
 
     def atom(self, value: Array) -> Atom:
         if isinstance(value, Tracer):
-            if isinstance(value, StagedTracer) and value.trace is self:
-                return value.var
-            if value.trace.finished:
+            if isinstance(value, StagedTracer) and value.owner is self:
+                return value.variable
+            if value.owner.finished:
                 raise value.leak(self.name)
         elif isinstance(value, HostArray) and not value.type.shape:
             return Literal(HostArray(value.data, value.type, None) if value.home else value)
@@ -58,7 +58,7 @@ class StagingTrace(Trace):
         body = Program((), tuple(self.equations), outputs).pruned()
         used = {atom for eq in body.equations for atom in eq.inputs}.union(outputs)
         captured = [pair for pair in self.captured.values() if pair[0] in used]
-        inputs = (*(var for var, _ in captured), *(arg.var for arg in args))
+        inputs = (*(var for var, _ in captured), *(arg.variable for arg in args))
         return Program(inputs, body.equations, outputs), [value for _, value in captured]
 
 

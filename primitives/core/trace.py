@@ -67,8 +67,8 @@ class Trace:
 class Tracer(Array):
     """A stand-in for an array. `origin` prints as the argument that it was computed from."""
 
-    __slots__ = ("origin", "trace")
-    trace: Trace
+    __slots__ = ("origin", "owner")
+    owner: Trace
     origin: object
 
     @property
@@ -80,27 +80,27 @@ class Tracer(Array):
         return None
 
     def read(self, purpose: str = "np.asarray") -> NumpyArray:
-        if self.trace.finished:
+        if self.owner.finished:
             raise self.leak(purpose)
         # Branching on a value is harmless; turning it into a number would drop its derivative.
         value = self.known_value()
         if value is not None and purpose.startswith(("bool", "int", "format")):
             return value.read(purpose)
         got = (
-            f"a {self.type} traced by {self.trace.name}. Use genesis_fn.numpy in place of NumPy, "
+            f"a {self.type} traced by {self.owner.name}. Use genesis_fn.numpy in place of NumPy, "
             "lax.cond or where in place of if, or list the argument in jit's static_argnums"
         )
         raise error(TracerError, purpose, "a concrete value", got, self)
 
     def leak(self, op: str) -> LeakedTracerError:
         got = (
-            f"a {self.type} that leaked out of {self.trace.name}. Return it from the transformed "
+            f"a {self.type} that leaked out of {self.owner.name}. Return it from the transformed "
             "function; do not keep it in a global, a list or an attribute"
         )
         return error(LeakedTracerError, op, "a live value", got, self)
 
     def __repr__(self) -> str:
-        return f"Traced<{self.type} by {self.trace.name}>"
+        return f"Traced<{self.type} by {self.owner.name}>"
 
     __str__ = __repr__
 
