@@ -17,7 +17,14 @@ def get_device(platform: str) -> Device:
         return CPU
     if platform not in PLATFORMS:
         raise error(ValueError, "device", f"one of {PLATFORMS}", repr(platform))
-    raise RuntimeError("no GPU")
+    if platform == "interpreter":
+        from .gpu.interpreter import Interpreter as Driver
+    else:
+        from .gpu.cuda import Cuda as Driver  # type: ignore[assignment]
+    driver = Driver()
+    from .gpu.device import GpuDevice
+
+    return GpuDevice(platform, driver)
 
 
 @cache

@@ -83,6 +83,7 @@ class Primitive:
         takes_masks: bool = False,
         effectful: bool = False,
         mergeable: bool = True,
+        registered: bool = True,
     ) -> None:
         if forward is None and expand is None and not multiple:
             raise error(TypeError, f"Primitive({name!r})", "a forward or an expand rule", "neither")
@@ -93,7 +94,8 @@ class Primitive:
         self.pull_mask = pull_mask
         self.takes_masks = takes_masks  # the pullback of `reverse` accepts `Masked` cotangents
         self.effectful, self.mergeable = effectful, mergeable
-        REGISTRY[name] = self
+        if registered:  # a backend's own ops are not
+            REGISTRY[name] = self
 
     def bind(self, *args: Array, **params: Any) -> Array:
         """Apply the op to arrays under the current trace."""

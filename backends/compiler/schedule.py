@@ -1,0 +1,407 @@
+"""The scheduler: it grows kernels one value at a time, wherever the cost model sees a gain.
+
+Each value that is not inlined is an *item*. An item may join a kernel that computes or loads what
+it reads: its axes are matched with the kernel's through those shared addresses, and it is lowered
+again with the kernel's values in place of loads.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from genesis_fn.primitives.control import barrier_p
+from genesis_fn.primitives.core import Atom, Equation, Program, Var
+from genesis_fn.primitives.dot import dot_p
+from genesis_fn.primitives.indexing import scatter_p
+from genesis_fn.primitives.shape import concatenate_p, replaced, reshape_p
+
+from . import build
+from . import index as ix
+from .dag import Dag
+from .index import Index
+from .inlining import LOOPS, UPDATES, inlined_equations
+from .kernel import Kernel, Opaque, Step, Target, with_running_maxima
+from .loop_kernels import count_uses, loop_statements, renamed, with_large_loops_as_steps
+from .lower import (
+    Lowering,
+    Unfusable,
+    folded_leading,
+    offset_by,
+    positions,
+    target_of,
+    unrolled_tail,
+    window_starts,
+)
+from .nodes import TRUE, Node, axes_of, postorder
+
+MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles quick
+MOST_CANDIDATES = 3
+SMALL = 4096  # bytes
+
+
+@dataclass(eq=False)
+class _Item:
+    """One buffer to write, or one part of it. `write(lowering, index, folded)` gives a store."""
+
+    buffer: Var
+    shape: tuple[int, ...]
+    eq: Equation | None
+    write: Callable[[Lowering, Index, Index], Node]
+    whole: bool = True  # it writes the final value of every element
+    folded: Sequence[int] = ()
+
+    @property
+    def sizes(self) -> list[int]:
+        """The lengths of its axes: those of its result that are not unrolled, then those it folds."""
+        return [*self.shape[: len(self.shape) - unrolled_tail(self.shape)], *self.folded]
+
+    def stores(self, lowering: Lowering, axes: Index) -> list[Node]:
+        kept = len(axes) - len(self.folded)
+        return [self.write(lowering, i, axes[kept:]) for i in positions(axes[:kept], self.shape)]
+
+
+class _Region(Lowering):
+    """A kernel that is still growing."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.members: dict[_Item, list[Node]] = {}
+        self.written: dict[Var, _Item] = {}
+        self.accesses: dict[Var, dict[Node, None]] = defaultdict(dict)
+        self.seconds, self.size, self.why_separate = 0.0, 0, ""
+
+    def read(self, var: Var, index: Index) -> Node:
+        load = super().read(var, index)
+        if var not in self.written or load.op != "load":
+            return load
+        if self.written[var].whole and load.args[1] is TRUE:
+            wanted, offset = _layout(load.args[0])
+            for store in self.members[self.written[var]]:
+                if store.args[0] is load.args[0]:
+                    return store.args[1]
+                held, start = _layout(store.args[0])
+                if wanted and start == offset and held.keys() == wanted.keys():
+                    return renamed(store.args[1], list(held.values()), [wanted[k] for k in held])
+        raise Unfusable("it reads elements that another block computes")
+
+
+def _layout(address: Node) -> tuple[dict[tuple[int, int], Node], int]:
+    """The axis at each (stride, size) of an address, if it is that simple, and its offset."""
+    coefficients, offset = ix.terms(address)
+    layout = {(stride, axis.size): axis for axis, stride in coefficients.items()}
+    simple = all(a.op == "axis" and c > 0 for a, c in coefficients.items())
+    return (layout if simple and len(layout) == len(coefficients) else {}), offset
+
+
+def _match(theirs: Node, ours: Node, found: dict[Node, Node]) -> bool:
+    """Extend `found` with a meaning for the axes of address `theirs` that makes it `ours`."""
+    layout, offset = _layout(theirs)
+    if not layout or ix.terms(ours)[1] != offset:
+        return False
+    moving = ix.shift(ours, -offset)
+    guess = {a: ix.divide(ix.divide(moving, step)[0], n)[1] for (step, n), a in layout.items()}
+    one_to_one = math.prod(a.size for a in ours.axes) == math.prod(a.size for a in guess)
+    if not one_to_one or build.substitute([theirs], guess)[0] is not ours:
+        return False
+    taken = axes_of(found.values())
+    new = {a: index for a, index in guess.items() if a not in found and not index.axes & taken}
+    if math.prod(a.size for a in axes_of(new.values())) != math.prod(a.size for a in new):
+        return False
+    found.update(new)
+    return all(found.get(axis) is index for axis, index in guess.items())
+
+
+@dataclass
+class Schedule:
+    steps: list[Step]  # each after those that it needs
+    outputs: list[Var]  # a buffer of its own for each of the program's outputs
+
+
+class _Scheduler:
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program, self.target, self.uses = program, target, count_uses(program)
+        self.producers = {var: eq for eq in program.equations for var in eq.outputs}
+        self.outputs = {self.base(atom) for atom in program.outputs}
+        opaque = filter(self.is_opaque, program.equations)
+        operands = (
+            x for eq in opaque for x in eq.inputs[: len(eq.inputs) - target.updated_operands(eq)]
+        )
+        stored = [var for var in (*self.outputs, *map(self.base, operands)) if isinstance(var, Var)]
+        self.inlined = inlined_equations(program, stored, self.is_opaque)
+        self.dag: Dag[_Region | Step] = Dag()
+        self.writers: dict[Var, list[_Region | Step]] = defaultdict(list)
+        self.readers: dict[Var, list[_Region | Step]] = defaultdict(list)
+        self.sources = self.find_sources()
+        self.unread: dict[Atom, set[int]] = defaultdict(set)  # by equations not yet placed
+        for eq, sources in self.sources.values():
+            for source in sources:
+                self.unread[source].add(id(eq))
+        self.has_slack = self.off_critical_path()
+
+    def is_opaque(self, eq: Equation) -> bool:
+        return eq.primitive is barrier_p or self.target.is_opaque(eq)
+
+    def base(self, atom: Atom) -> Atom:
+        """The value whose buffer `atom` shares: a reshape moves nothing."""
+        while (
+            isinstance(atom, Var) and (eq := self.producers.get(atom)) and eq.primitive is reshape_p
+        ):
+            atom = eq.inputs[0]
+        return atom
+
+    def find_sources(self) -> dict[int, tuple[Equation, set[Atom]]]:
+        """Each equation that is not inlined, by its id, with the values that it reads."""
+        under: dict[Atom, set[Atom]] = {}
+        found = {}
+        for eq in self.program.equations:
+            reached = set[Atom]().union(*(under.get(atom, (atom,)) for atom in eq.inputs))
+            if eq.outputs and eq.outputs[0] in self.inlined:
+                under[eq.outputs[0]] = reached
+            else:
+                found[id(eq)] = eq, reached
+        return found
+
+    def off_critical_path(self) -> set[int]:
+        """The equations that are on no longest chain of folds, like the gradients of weights."""
+        depth: Counter[Atom] = Counter()
+        height: Counter[Atom] = Counter()
+        through = {}
+        for eq, sources in self.sources.values():
+            own = max((depth[x] for x in sources), default=0) + bool(folded_leading(eq))
+            depth.update(dict.fromkeys(eq.outputs, own))
+        for key, (eq, sources) in reversed(self.sources.items()):
+            below = max((height[y] for y in eq.outputs), default=0)
+            through[key] = below + max((depth[y] for y in eq.outputs), default=0)
+            for x in sources:
+                height[x] = max(height[x], below + bool(folded_leading(eq)))
+        longest = max(through.values(), default=0)
+        return {key for key, length in through.items() if length < longest}
+
+    def run(self) -> Schedule:
+        for eq in self.program.equations:
+            if self.is_opaque(eq):
+                self.add_opaque(eq)
+            elif eq.outputs[0] not in self.inlined:
+                self.add_equation(eq)
+        outputs: list[Var] = []
+        passed_on = (var for var, eq in self.producers.items() if eq.primitive is barrier_p)
+        taken = {*self.program.inputs, *passed_on} | set[Atom]()
+        for atom in map(self.base, self.program.outputs):
+            outputs.append(atom if isinstance(atom, Var) and atom not in taken else self.copy(atom))
+            taken.add(atom)
+        steps = {s: self.finish(s) if isinstance(s, _Region) else s for s in self.dag.order()}
+        return Schedule(
+            [step for step in steps.values() if step.writes or isinstance(step, Opaque)], outputs
+        )
+
+    def add_equation(self, eq: Equation) -> None:
+        out = eq.outputs[0]
+        if eq.primitive in LOOPS:
+            return self.add_loop(eq)
+        if eq.primitive in UPDATES:
+            return self.add_update(eq)
+        if eq.primitive is concatenate_p and eq.params["axis"] < out.type.ndim - unrolled_tail(
+            out.type.shape
+        ):
+            corner = (ix.ZERO,) * out.type.ndim
+            axis = eq.params["axis"]
+            for part in eq.inputs:
+                self.place(_Item(out, part.type.shape, eq, _writer(out, part, corner), whole=False))
+                corner = replaced(corner, axis, ix.shift(corner[axis], part.type.shape[axis]))
+            return None
+
+        def write(lowering: Lowering, index: Index, folded: Index) -> Node:
+            node = lowering.run(lowering.define(eq, index, folded))
+            return build.store(out, ix.flatten(index, out.type.shape), node, index)
+
+        return self.place(_Item(out, out.type.shape, eq, write, folded=folded_leading(eq)))
+
+    def copy(self, atom: Atom, buffer: Var | None = None) -> Var:
+        """A buffer that holds `atom`. Planning memory drops the copy if the source is dead."""
+        buffer = buffer or Var(atom.type)
+        self.outputs.add(buffer)
+        write = _writer(buffer, atom, (ix.ZERO,) * atom.type.ndim)
+        item = _Item(buffer, atom.type.shape, self.producers.get(atom), write, whole=False)  # type: ignore[arg-type]
+        self.place(item, alone=True)
+        return buffer
+
+    def add_step(self, step: Step) -> None:
+        self.link(step, step.reads, step.writes)
+
+    def link(self, step: _Region | Step, reads: Iterable[Var], writes: Iterable[Var]) -> None:
+        reads = list(reads)
+        self.dag.add(step, [writer for var in reads for writer in self.writers[var]])
+        for table, variables in ((self.readers, reads), (self.writers, writes)):
+            for var in variables:
+                if step not in table[var]:
+                    table[var].append(step)
+
+    def add_opaque(self, eq: Equation) -> None:
+        count = len(eq.inputs) - self.target.updated_operands(eq)
+        operands = [self.buffer(atom) for atom in eq.inputs[:count]]
+        updated = [self.copy(atom, out) for atom, out in zip(eq.inputs[count:], eq.outputs)]
+        step = Opaque(eq, operands + updated, eq.outputs, eq.params.get("why", ""), updated)
+        self.add_step(step)
+        if eq.primitive.has_effects(eq.params):
+            self.dag.add(step, self.writers[_EFFECTS][-1:])
+            self.writers[_EFFECTS].append(step)
+
+    def buffer(self, atom: Atom) -> Var:
+        base = self.base(atom)
+        return base if isinstance(base, Var) and base not in self.inlined else self.copy(atom)
+
+    def add_loop(self, eq: Equation) -> None:
+        statements = with_running_maxima(loop_statements(Lowering(self.inlined, self.uses), eq))
+        self.add_step(Kernel(statements, [eq], "a loop starts a kernel of its own"))
+
+    def add_update(self, eq: Equation) -> None:
+        (x, update, *indices), out = eq.inputs, eq.outputs[0]
+        self.copy(x, out)
+        shape, combine = out.type.shape, eq.params.get("combine", "set")
+
+        def write(lowering: Lowering, index: Index, _: Index) -> Node:
+            def steps() -> Generator[Any, Node, Node]:
+                if eq.primitive is scatter_p:
+                    place, valid = yield from target_of(indices, shape, index)
+                else:
+                    firsts = yield from window_starts(indices, shape, update.type.shape)
+                    place, valid = offset_by(index, firsts), TRUE
+                atomic = None if combine == "set" else combine
+                return build.store(
+                    out, ix.flatten(place, shape), (yield update, index), index, valid, atomic
+                )
+
+            return lowering.run(steps())
+
+        item = _Item(out, update.type.shape, eq, write)
+        stores = item.stores(Lowering(self.inlined, self.uses), tuple(map(ix.fresh, item.sizes)))
+        self.add_step(Kernel(with_running_maxima(stores), [eq], "it updates in place", [out]))
+
+    def place(self, item: _Item, alone: bool = False) -> None:
+        if not math.prod(item.shape):
+            return
+        best = _Region(self.inlined, self.uses)
+        axes = tuple(map(ix.fresh, item.sizes))
+        best.axes += [axis for axis in axes if axis is not ix.ZERO]
+        stores = item.stores(best, axes)
+        seconds = self.target.seconds(Kernel(with_running_maxima(stores)))
+        loads = [node for node in postorder(stores) if node.op == "load"]
+        read = list(dict.fromkeys(load.attr for load in loads))
+        # A kernel that runs beside the longest chain hides most of the time of its launch.
+        own, gain = (best, seconds), self.target.hidden_seconds * (id(item.eq) in self.has_slack)
+        for region in [] if alone else self.candidates(read):
+            try:
+                joined, total, new_axes = self.try_join(region, item, axes, loads, read)
+            except Unfusable as reason:
+                own[0].why_separate = own[0].why_separate or str(reason)
+                continue
+            if region.seconds + own[1] - total > gain:
+                gain = region.seconds + own[1] - total
+                best, stores, seconds, extra = region, joined, total, new_axes
+            own[0].why_separate = own[0].why_separate or "one kernel would be slower than two"
+        if best is not own[0]:
+            best.axes += extra
+        best.members[item], best.written[item.buffer], best.seconds = stores, item, seconds
+        nodes = postorder(s for member in best.members.values() for s in member)
+        best.size = len(nodes)
+        for node in nodes:
+            if node.op in ("load", "store"):
+                best.accesses[node.attr if node.op == "load" else node.attr[0]][node.args[0]] = None
+        self.link(best, read, [item.buffer])
+        for var in read if item.whole else ():
+            self.unread[var].discard(id(item.eq))
+
+    def candidates(self, read: Sequence[Var]) -> list[_Region]:
+        """Kernels that compute what an item reads, then those that load it too; largest first."""
+        by_size = sorted(read, key=lambda var: -var.type.nbytes)
+        writers = [step for var in by_size for step in self.writers[var]]
+        # Joining a kernel that one of the item's sources waits for would make a cycle.
+        related = dict.fromkeys(writers + [s for v in by_size for s in self.readers[v][:-3:-1]])
+        usable = [
+            step
+            for step in related
+            if isinstance(step, _Region)
+            and any(
+                member.eq is not None and member.buffer in member.eq.outputs
+                for member in step.members
+            )
+            and not any(self.dag.precedes(step, writer) for writer in writers)
+        ]
+        return usable[:MOST_CANDIDATES]
+
+    def try_join(
+        self, region: _Region, item: _Item, axes: Index, loads: Sequence[Node], read: Sequence[Var]
+    ) -> tuple[list[Node], float, list[Node]]:
+        if region.size > MOST_NODES:
+            raise Unfusable("the kernel before it is full")
+        if item.buffer in region.written and region.written[item.buffer].eq is not item.eq:
+            raise Unfusable("it replaces a value that the kernel writes")
+        found: dict[Node, Node] = {}
+        shared = 0
+        own = axes_of(axes)
+        for load in sorted(loads, key=lambda n: (n.attr not in region.written, -len(n.axes))):
+            for address in region.accesses.get(load.attr, ()):
+                trial = dict(found)
+                if (matched := _match(load.args[0], address, trial)) or load.attr in region.written:
+                    found = {axis: index for axis, index in trial.items() if axis in own}
+                    if matched:
+                        break
+            else:
+                matched = False
+            if matched or load.attr in region.written:
+                shared += load.attr.type.nbytes
+        largest = max(item.buffer.type.nbytes, *(var.type.nbytes for var in read))
+        is_dot = item.eq is not None and item.eq.primitive is dot_p
+        if largest > SMALL and 8 * shared < largest and not (is_dot and shared > 8):
+            raise Unfusable("it shares too little with the kernel before it")
+        mapped = tuple(found.get(axis) or ix.fresh(axis.size) for axis in axes)
+        kept = len(axes) - len(item.folded)
+        if axes_of(mapped[:kept]) & axes_of(mapped[kept:]):
+            raise Unfusable("it sums over a part of one of the kernel's axes")
+        new_axes = [m for axis, m in zip(axes, mapped) if axis not in found and m is not ix.ZERO]
+        before = list(region.axes)
+        region.axes += new_axes
+        try:
+            stores = item.stores(region, mapped)
+            new_axes = region.axes[len(before) :]
+        finally:
+            region.axes[:] = before
+        kernel = Kernel(with_running_maxima([*self.needed(region, item), *stores]))
+        return stores, self.target.seconds(kernel), new_axes
+
+    def needed(self, region: _Region, joining: _Item | None = None) -> list[Node]:
+        """The region's stores that something outside it reads."""
+        inside = {id(joining.eq)} if joining else set()
+        return [
+            store
+            for item, stores in region.members.items()
+            if item.buffer in self.outputs
+            or any(reader is not region for reader in self.readers[item.buffer])
+            or self.unread[item.buffer] - inside
+            for store in stores
+        ]
+
+    def finish(self, region: _Region) -> Kernel:
+        for item in region.members:
+            self.unread[item.buffer].clear()
+        lowered = (self.inlined[var] for var, _ in region.memo if var in self.inlined)  # type: ignore[index]
+        equations = [*lowered, *(item.eq for item in region.members if item.eq is not None)]
+        distinct = list({id(eq): eq for eq in equations}.values())
+        return Kernel(with_running_maxima(self.needed(region)), distinct, region.why_separate)
+
+
+_EFFECTS: Any = object()  # stands for the buffer that every op with an effect writes
+
+
+def _writer(buffer: Var, atom: Atom, corner: Index) -> Callable[[Lowering, Index, Index], Node]:
+    def write(lowering: Lowering, index: Index, _: Index) -> Node:
+        address = ix.flatten(offset_by(index, corner), buffer.type.shape)
+        return build.store(buffer, address, lowering.at(atom, index), index)
+
+    return write
+
+
+def schedule(program: Program, target: Target) -> Schedule:
+    return _Scheduler(with_large_loops_as_steps(program, target), target).run()

@@ -1,0 +1,111 @@
+"""Triton source to machine code, on a pool of threads and through the disk cache."""
+
+import importlib.metadata
+import itertools
+import linecache
+import logging
+import os
+import tempfile
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from genesis_fn.backends import disk_cache
+from genesis_fn.primitives.core import DType
+from genesis_fn.primitives.core.dtypes import BFLOAT16, KIND
+
+from .chip import Chip
+from .commands import Source
+
+log = logging.getLogger(__name__)
+DEVICE_OPS = Path(__file__).with_name("device_ops.py")
+_OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
+_lock = threading.Lock()
+_files = itertools.count()
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    shared_bytes: int
+
+
+class TooLarge(Exception):
+    """A kernel needs more shared memory than the chip has."""
+
+
+def _pointer_type(dtype: DType) -> str:
+    prefix = "bf" if dtype == BFLOAT16 else {"f": "fp", "i": "i", "u": "u", "b": "u"}[KIND[dtype]]
+    return f"*{prefix}{8 * dtype.itemsize}"
+
+
+@cache
+def _toolchain() -> str:
+    return f"{importlib.metadata.version('triton')} {_OPTIONS} {DEVICE_OPS.read_text()}"
+
+
+def compile_with_triton(source: Source, capability: int) -> Any:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    from . import device_ops
+
+    # Triton reads a kernel's text back through `inspect`, which looks in `linecache`.
+    file = f"<genesis_fn kernel {next(_files)}>"
+    linecache.cache[file] = len(source.text), None, source.text.splitlines(True), file
+    names = {name: getattr(device_ops, name) for name in ("triton", "tl", "libdevice")}
+    names |= {"ops": device_ops, "__name__": "generated"}
+    try:
+        exec(compile(source.text, file, "exec"), names)
+        signature = {f"p{n}": _pointer_type(dtype) for n, dtype in enumerate(source.pointers)}
+        aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(signature))}
+        options = {**_OPTIONS, "num_warps": source.warps, "num_stages": source.stages}
+        target = GPUTarget("cuda", capability, 32)
+        return triton.compile(ASTSource(names["kernel"], signature, {}, aligned), target, options)
+    finally:
+        del linecache.cache[file]
+
+
+def _binary(source: Source, chip: Chip) -> Binary:
+    for stages in range(source.stages, 0, -1):
+        kernel = compile_with_triton(source._replace(stages=stages), chip.capability)
+        if kernel.metadata.shared <= chip.shared_bytes:
+            return Binary(kernel.asm["cubin"], kernel.metadata.shared)
+        log.info("%d stages need %d bytes of shared memory", stages, kernel.metadata.shared)
+    raise TooLarge(f"a kernel needs {kernel.metadata.shared} bytes of shared memory")
+
+
+def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
+    found, missing = {}, {}
+    for source in dict.fromkeys(sources):
+        if chip.capability < 90:  # only Hopper lets a kernel start before the last has ended
+            portable = source._replace(text=source.text.replace("    ops.start()\n", ""))
+        else:
+            portable = source
+        key = f"{_toolchain()} {chip.capability} {portable}"
+        if (entry := disk_cache.read(key)) is not None:
+            found[source] = Binary(entry[4:], int.from_bytes(entry[:4]))
+        else:
+            missing[source] = portable, key
+    if missing:
+        from triton import knobs
+
+        def build(source: Source) -> None:
+            portable, key = missing[source]
+            binary = found[source] = _binary(portable, chip)
+            disk_cache.write(key, binary.shared_bytes.to_bytes(4) + binary.cubin)
+
+        log.info("compiling %d kernels", len(missing))
+        # Triton's own cache is unbounded and keeps every stage, so it gets a folder that goes away.
+        with _lock, tempfile.TemporaryDirectory() as scratch, knobs.cache.scope():
+            knobs.cache.dir = scratch
+            pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+            try:
+                list(pool.map(build, sorted(missing, key=lambda source: -len(source.text))))
+            finally:
+                pool.shutdown(cancel_futures=True)
+        disk_cache.trim()
+    return found

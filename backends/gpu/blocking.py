@@ -1,0 +1,191 @@
+"""Apply a tiling: each axis becomes a position in the grid or in a loop, plus a lane of a tile."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import TopologicalSorter
+
+from genesis_fn.backends.compiler import build
+from genesis_fn.backends.compiler import index as ix
+from genesis_fn.backends.compiler.kernel import Kernel
+from genesis_fn.backends.compiler.nodes import (
+    FOLDS,
+    TRUE,
+    Fold,
+    LoopParts,
+    Node,
+    all_of,
+    axes_of,
+    constant,
+    make,
+    new_axis,
+    postorder,
+    transform,
+)
+from genesis_fn.primitives import elementwise as ew
+from genesis_fn.primitives.core import ArrayType, Var
+from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, INT32
+from genesis_fn.primitives.reduce import identity_of
+
+from .chip import Chip
+from .tiling import Tiling, best_tilings
+from .workload import Workload, axis_groups, describe, first_half
+
+
+@dataclass(eq=False, kw_only=True)
+class Blocked(Kernel):
+    grid: Sequence[Node]  # from the slowest to the fastest
+    loops: Sequence[Node]  # from the outermost
+    lanes: Sequence[Node]  # in the order of every tile's dimensions
+    tiling: Tiling
+    workload: Workload
+
+    @cached_property
+    def blocks(self) -> int:
+        return math.prod(axis.size for axis in self.grid)
+
+    def may_overwrite(self, old: Var, new: Var) -> bool:
+        """Whether each block reads only the elements of `old` that it then writes to `new`."""
+        written = {s.args[0] for s in self.statements if s.op == "store" and s.attr[0] is new}
+        return old.type.dtype.itemsize == new.type.dtype.itemsize and all(
+            (address := node.args[0]) in written
+            and address.axes.issuperset(self.grid)
+            and address.axes.isdisjoint(self.loops)
+            and all(n.op != "bounded" for n in postorder([address]))
+            for node in self.nodes
+            if node.op == "load" and node.attr is old
+        )
+
+
+def _separated(
+    kernel: Kernel, axes: Sequence[Node], folded: Node, part: Node
+) -> tuple[list[Node], Kernel]:
+    """Statements that store each `part`'s totals over `folded`, and a kernel that goes on."""
+    folds, early = first_half(kernel, folded)
+    again, stores, totals = new_axis(part.size), [], {}
+    for fold in folds:
+        kept = [axis for axis in axes if axis in fold.axes]
+        partials = Var(ArrayType((part.size, *(axis.size for axis in kept)), fold.dtype))
+        here, there = (ix.flatten([p, *kept], partials.type.shape) for p in (part, again))
+        stores.append(build.store(partials, here, fold, [part, *kept]))
+        whole = Fold(again.axes, fold.attr.combine)
+        totals[fold] = make("reduce", (build.load(partials, there),), whole, fold.dtype)
+    late = build.substitute([s for s in kernel.statements if s not in early], totals)
+    why = "it adds up the partial sums of the kernel before it"
+    return [*early, *stores], Kernel(late, kernel.equations, why, kernel.updates)
+
+
+def _masked(x: Node, valid: Node, fold: Fold) -> Node:
+    if fold.combine is ew.add_p:
+        return build.zero_unless(valid, x)
+    return build.select(valid, x, constant(identity_of(fold.combine, x.dtype), x.dtype))
+
+
+class _Blocker:
+    def __init__(self, groups: Sequence[Sequence[Node]], load: Workload, tiling: Tiling) -> None:
+        self.indices: dict[Node, Node] = {}
+        self.valid: dict[Node, Node] = {}  # false in the lanes that pad an axis out to its tiles
+        self.inner: dict[Node, frozenset[Node]] = {}  # what folding an axis runs over
+        self.part = ix.fresh(tiling.split[1]) if tiling.split else ix.ZERO
+        self.grid, self.fastest = [self.part], []
+        loops, lanes = {}, []
+        free = [
+            g
+            for g, group in enumerate(load.groups)
+            if not group.folded and group.size > tiling.blocks[g]
+        ]
+        sides = {g for dot, _ in load.dots for g in dot.rows + dot.columns}.intersection(free)
+        for g, (axes, group, block) in enumerate(zip(groups, load.groups, tiling.blocks)):
+            count, lane = -(-group.size // block), ix.fresh(block)
+            if group.folded:
+                part = self.part if tiling.split and tiling.split[0] == g else ix.ZERO
+                loop = loops[g] = ix.fresh(-(-count // part.size))
+                outer, inner = ix.affine([(part, loop.size), (loop, 1)]), loop.axes | lane.axes
+            else:
+                # Blocks that run together take a square of a matmul's result, to share operands.
+                near = math.gcd(count, 16) if len(sides) > 1 and g == min(sides) else 1
+                slow, fast = ix.fresh(count // near), ix.fresh(near)
+                outer, inner = ix.affine([(slow, near), (fast, 1)]), frozenset()
+                self.grid.append(slow)
+                self.fastest.append(fast)
+            position = ix.affine([(outer, block), (lane, 1)])
+            self.indices.update(zip(axes, ix.unflatten(position, [axis.size for axis in axes])))
+            self.valid.update(dict.fromkeys(axes, ix.inside([position], [group.size])))
+            self.inner.update(dict.fromkeys(axes, inner))
+            # Tensor cores want a long first dimension, whose tiles then stay in registers.
+            lanes.append(((block < 64, group.folded, count == 1) if load.dots else (), g, lane))
+        self.grid = [axis for axis in self.grid + self.fastest if axis is not ix.ZERO]
+        self.lanes = [
+            lane for *_, lane in sorted(lanes, key=lambda e: e[:2]) if lane is not ix.ZERO
+        ]
+        dots = [dot for dot, count in load.dots for _ in range(count)]
+        if len(dots) == 1:  # rows, inner, columns: neither operand is then transposed
+            inner_lanes = [lane for _, g, lane in lanes if g in dots[0].inner]
+            outer_lanes = [lane for lane in self.lanes if lane not in inner_lanes]
+            self.lanes = (
+                outer_lanes[:1] + [a for a in self.lanes if a in inner_lanes] + outer_lanes[1:]
+            )
+        looped = [g for g, loop in loops.items() if loop is not ix.ZERO]
+        enclosing = {g: [f for f in looped if (f, g) in load.nesting] for g in looped}
+        self.loops = [loops[g] for g in TopologicalSorter(enclosing).static_order()]
+
+    def inside(self, axes: frozenset[Node]) -> Node:
+        return all_of(*(self.valid.get(axis, TRUE) for axis in axes))
+
+    def rebuild(self, node: Node, args: list[Node]) -> Node:
+        if node.op in ("load", "checked"):
+            args[1] = all_of(args[1], self.inside(node.axes))
+        elif node.op == "store":
+            repeats = [axis for axis in self.grid if axis not in axes_of(args)]
+            first = (build.equal(axis, ix.ZERO) for axis in repeats)
+            args[2] = all_of(args[2], self.inside(node.axes), *first)
+        elif node.op == "running" and axes_of(args[1:]).isdisjoint(self.loops):
+            return args[0]
+        elif node.op == "loop" and (test := LoopParts.of(node).test) is not TRUE:
+            position = 3 * node.attr[1]
+            flags = build.cast(all_of(args[position], self.inside(test.axes)), INT32)
+            anywhere = Fold(flags.axes.intersection(self.lanes), ew.maximum_p)
+            args[position] = build.cast(make("reduce", (flags,), anywhere, INT32), BOOL)
+        elif node.op in FOLDS:
+            return self.fold(node, args)
+        return build.rebuild(node, args)
+
+    def fold(self, node: Node, args: list[Node]) -> Node:
+        fold = node.attr._replace(
+            axes=frozenset[Node]().union(*map(self.inner.get, node.attr.axes))
+        )  # type: ignore[arg-type]
+        count = 2 if node.op == "dot" else 1
+        operands = [_masked(x, self.inside(node.attr.axes), fold) for x in args[:count]]
+        decay = args[count:] if fold.axes.intersection(self.loops) else []
+        if node.op == "dot":
+            x, y = (operand.axes.intersection(self.lanes) for operand in operands)
+            inner = fold.axes.intersection(self.lanes)
+            if len(x) == len(y) == 2 and len(inner) == 1 and x & y == inner:
+                return make("dot", (*operands, *decay), fold, FLOAT32)
+            operands = [build.binary(ew.mul_p, *(build.cast(x, FLOAT32) for x in operands))]
+        return make("reduce", (*operands, *decay), fold, node.dtype) if fold.axes else operands[0]
+
+
+def blocked(kernel: Kernel, chip: Chip, rank: int = 0) -> list[Blocked]:
+    """`kernel` in its best tiling, or the `rank`th after it; a split sum adds a second kernel."""
+    groups = axis_groups(kernel.nodes)
+    load = describe(kernel, groups)
+    tiling = best_tilings(load, chip, rank + 1)[-1]
+    blocker, statements, rest = _Blocker(groups, load, tiling), kernel.statements, []
+    if tiling.split:
+        axes = [axis for group in groups for axis in group]
+        statements, second = _separated(kernel, axes, groups[tiling.split[0]][0], blocker.part)
+        rest = blocked(second, chip)
+    first = Blocked(
+        transform(statements, blocker.rebuild, blocker.indices),
+        kernel.equations,
+        kernel.why_separate,
+        () if rest else kernel.updates,
+        grid=blocker.grid,
+        loops=blocker.loops,
+        lanes=blocker.lanes,
+        tiling=tiling,
+        workload=load,
+    )
+    return [first, *rest]

@@ -1,0 +1,182 @@
+"""A compiled program, and what happens on each call of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from genesis_fn.backends import observe
+from genesis_fn.backends.report import Explanation
+from genesis_fn.primitives.core import Array, Atom, Program, Var
+from genesis_fn.primitives.core.dtypes import KIND
+from genesis_fn.primitives.shape import reshape_p
+
+from .array import NO_SUSPECTS, Check, DeviceArray
+from .binaries import TooLarge
+from .commands import Branch, Command, HostCall, Launch, Repeat, walk
+from .driver import Replay
+from .pipeline import Pipeline
+from .pool import rounded
+
+if TYPE_CHECKING:
+    from .device import GpuDevice
+
+MOST_REPLAYS = 6  # address sets with a graph of their own; any others share one that is patched
+
+
+def _has_complex(program: Program) -> bool:
+    atoms = (atom for eq in program.equations for atom in (*eq.inputs, *eq.outputs))
+    inner = (p for eq in program.equations for p in Program.within(eq.params))
+    every = (*program.inputs, *program.outputs, *atoms)
+    return any(KIND[atom.type.dtype] == "c" for atom in every) or any(map(_has_complex, inner))
+
+
+class GpuExecutable:
+    def __init__(self, device: GpuDevice, program: Program, donated: frozenset[int]) -> None:
+        self.device, self.types = device, program.output_types
+        chip = device.driver.chip
+        while True:
+            try:
+                self._compile(Pipeline(chip), program, donated)
+                break
+            except TooLarge:  # the model of shared memory was too hopeful
+                if chip.shared_bytes < 16384:
+                    raise
+                chip = chip._replace(shared_bytes=chip.shared_bytes * 2 // 3)
+        self.flag = device.take_flag(self) if self.sites else None
+        self.check = NO_SUSPECTS
+        self.replays: dict[Any, Replay] = {}
+        self.patched: Replay | None = None
+        self.stepwise = len(self.commands) < 2 and all(isinstance(c, Launch) for c in self.commands)
+        self.stepwise |= any(isinstance(command, HostCall) for command in walk(self.commands))
+
+    def _compile(self, pipeline: Pipeline, program: Program, donated: frozenset[int]) -> None:
+        program = pipeline.simplified(program)
+        if _has_complex(program):
+            from genesis_fn.backends.compiler.complex_pairs import to_pairs
+
+            program = pipeline.simplified(to_pairs(program))
+        # A result that is an argument, or another result, shares its memory.
+        bases: dict[Atom, Atom] = {
+            eq.outputs[0]: eq.inputs[0] for eq in program.equations if eq.primitive is reshape_p
+        }
+        slots: dict[Atom, int] = {var: n for n, var in enumerate(program.inputs)}
+        self.result_slots = [slots.setdefault(bases.get(y, y), len(slots)) for y in program.outputs]
+        computed = tuple(slots)[len(program.inputs) :]
+        spare = sorted(donated.difference(self.result_slots))
+        compiled = pipeline.compile(Program(program.inputs, program.equations, computed), spare)
+        self.commands, self.sites = compiled.commands, pipeline.checks
+        self.arena_bytes = compiled.arena_bytes
+        self.buffers = [
+            (rounded(y.type.nbytes), compiled.reused.get(n)) for n, y in enumerate(computed)
+        ]
+        self.overwritten = sorted(donated.difference(self.result_slots))
+        self.peak_bytes = self.arena_bytes + sum(
+            y.type.nbytes for n, y in enumerate(computed) if n not in compiled.reused
+        )
+        launches = (command for command in walk(self.commands) if isinstance(command, Launch))
+        self.kernels = self.device.driver.load(launch.source for launch in launches)
+
+    def explain(self) -> Explanation:
+        return Explanation([command.report for command in walk(self.commands)], self.peak_bytes)
+
+    def __call__(self, args: Sequence[DeviceArray]) -> list[Array]:
+        device = self.device
+        with device.lock:
+            device.driver.enter()
+            blocks = [x.block for x in args]
+            if self.overwritten and (
+                len(set(blocks)) < len(blocks)
+                or any([blocks[n].users > 1 for n in self.overwritten])
+            ):
+                args = self._unshared(args)
+                blocks = [x.block for x in args]
+            suspects = self._suspects({x.suspects for x in args})
+            arena = device.arena(self.arena_bytes)
+            take, count = device.pool.take, len(blocks)
+            try:
+                for size, donor in self.buffers:
+                    blocks.append(take(size) if donor is None else blocks[donor])
+            except MemoryError:
+                for block in blocks[count:]:
+                    if not block.users:
+                        block.shelf.append(block)
+                raise
+            results: list[Array] = [
+                DeviceArray(type, device, blocks[slot], suspects)
+                for type, slot in zip(self.types, self.result_slots)
+            ]
+            blocks.append(arena)
+            replay = self.replays.get(key := tuple(blocks))
+            if replay is None or observe.state.active:
+                self._run_anew(key, results)
+            else:
+                replay()
+            return results
+
+    def _unshared(self, args: Sequence[DeviceArray]) -> list[DeviceArray]:
+        """`args`, with copies of the donated ones whose memory something else can see."""
+        blocks = [x.block for x in args]
+        shared = (n for n in self.overwritten if blocks[n].users > 1 or blocks.count(blocks[n]) > 1)
+        copies = {n: self.device.duplicate(args[n]) for n in shared}
+        return [copies.get(n, x) for n, x in enumerate(args)]
+
+    def _suspects(self, inherited: set[frozenset[Check]]) -> frozenset[Check]:
+        if self.flag is not None:
+            if all(check.settled for check in self.check):
+                self.check = frozenset({Check(self.flag, self.sites)})
+                self.device.unsettled += self.check
+            inherited.add(self.check)
+        inherited.discard(NO_SUSPECTS)
+        if len(inherited) < 2:
+            return inherited.pop() if inherited else NO_SUSPECTS
+        return frozenset(c for checks in inherited for c in checks if c.failed or not c.settled)
+
+    def _run_anew(self, blocks: Sequence[Any], results: Sequence[Array]) -> None:
+        slots = [block.address for block in blocks]
+        slots.append(0 if self.flag is None else self.flag.ctypes.data)
+        if self.stepwise or observe.state.active:
+            return self._step_through(self.commands, slots)
+        if len(self.replays) < MOST_REPLAYS or self.patched is None:
+            replay = self.device.driver.record(self.commands, self.kernels, slots)
+            if replay is None:
+                self.stepwise = True
+                return self._step_through(self.commands, slots)
+            if len(self.replays) < MOST_REPLAYS:
+                self.replays[blocks] = replay
+            else:
+                self.patched = replay
+        else:
+            (replay := self.patched).move(slots)
+        return replay()
+
+    def _step_through(self, commands: Sequence[Command], slots: Sequence[int]) -> None:
+        """Run commands one by one, with the host deciding loops and branches."""
+        driver = self.device.driver
+
+        def read(command: Command, position: int) -> Any:
+            out, place = np.empty(*command.types[position]), command.places[position]
+            if out.size:
+                driver.download(slots[place.slot] + place.offset, out)
+            return out
+
+        for command in commands:
+            addresses = [slots[slot] + offset for slot, offset in command.places]
+            if isinstance(command, Launch):
+                driver.launch(self.kernels[command.source], command, addresses)
+            elif isinstance(command, Repeat):
+                for _ in range(command.count or 0):
+                    self._step_through(command.bodies[0], slots)
+                while read(command, 0):
+                    self._step_through(command.bodies[0], slots)
+            elif isinstance(command, Branch):
+                self._step_through(command.bodies[int(read(command, 0))], slots)
+            elif isinstance(command, HostCall):
+                eq, count = command.equation, len(command.equation.inputs)
+                operands = [read(command, n) for n in range(count)]
+                with self.device.arena_in_use():
+                    values = eq.primitive.forward(*operands, **eq.params)  # type: ignore[misc]
+                for address, value, var in zip(addresses[count:], values, eq.outputs):
+                    driver.upload(address, np.ascontiguousarray(value, var.type.dtype))

@@ -1,0 +1,245 @@
+"""Rewrites into what GPU kernels can do. A kernel scatters only to distinct places, or with
+integer atomics, whose order does not change the result."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from genesis_fn.backends.compiler.algebra import arranged
+from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier
+from genesis_fn.primitives import elementwise as ew
+from genesis_fn.primitives import reduce, shape
+from genesis_fn.primitives.control import scan_p
+from genesis_fn.primitives.core import Array, ArrayType, Shape, dtypes, scalar, stage_closed
+from genesis_fn.primitives.core.dtypes import BOOL, FLOAT64, INT32, INT64, KIND
+from genesis_fn.primitives.dot import dot, dot_p
+from genesis_fn.primitives.indexing import COMBINERS, gather, last_writer, scatter, scatter_p
+from genesis_fn.primitives.windows import Window, Windows, overlap_add_p, windows
+
+DENSE_WORK = 1 << 27  # comparisons that cost less than the launches of a real scatter
+_REDUCTIONS = {
+    "add": reduce.reduce_sum_p,
+    "mul": reduce.reduce_prod_p,
+    "min": reduce.reduce_min_p,
+    "max": reduce.reduce_max_p,
+}
+
+
+def _counted_axis(s: Simplifier, index: Array) -> int | None:
+    """The axis along which `index` counts from 0, if that is all it does."""
+    op, axis = s.op(index), 0
+    if op.primitive is shape.broadcast_p and len(op.params["axes"]) == 1:
+        op, axis = s.op(op.args[0]), op.params["axes"][0]
+    return axis if op.primitive is shape.iota_p else None
+
+
+def _by_comparison(
+    s: Simplifier, x: Array, updates: Array, *indices: Array, combine: str, unique: bool
+) -> Array | None:
+    """Each element of the result looks for its own updates. This form fuses like any other."""
+    rank = indices[0].ndim
+    labels = list(range(x.ndim, x.ndim + rank))
+    compared = []
+    for axis, index in enumerate(indices):
+        own = _counted_axis(s, index)
+        if own is not None and labels[own] >= x.ndim and index.shape[own] == x.shape[axis]:
+            labels[own] = axis
+        elif not (x.shape[axis] == 1 and s.uniform(index) == 0):
+            compared.append(axis)
+    searched = [label for label in labels if label >= x.ndim]
+    counts = [indices[0].shape[label - x.ndim] for label in searched]
+    count, places = math.prod(counts), math.prod(x.shape[axis] for axis in compared)
+    is_free = count <= 4 and (places <= 64 or s.uniform(x) is not None)
+    if not (is_free or (not unique and count * x.size <= DENSE_WORK)):
+        return None
+    if combine == "set" and count > 1:
+        return None
+    every, sizes = [*range(x.ndim), *searched], [*x.shape, *counts]
+    hit = shape.full(ArrayType(tuple(sizes), BOOL), True)
+    for number, axis in enumerate(compared):
+        index = ew.cast(indices[axis], dtypes.promote_types(indices[axis].dtype, INT32))
+        equal = arranged(index, labels, every, sizes) == shape.iota(sizes, axis, index.dtype)
+        hit = hit & equal if number else equal
+    values = arranged(updates, [*labels, *range(len(indices), x.ndim)], every, sizes)
+    if combine == "set":
+        return ew.select(shape.reshape(hit, x.shape), shape.reshape(values, x.shape), x)
+    reduction = _REDUCTIONS[combine]
+    terms = ew.select(hit, values, scalar(reduction.identity(x.dtype), x.dtype))
+    total = (
+        shape.reshape(terms, x.shape)
+        if count == 1
+        else reduction.over(terms, range(x.ndim, len(sizes)))
+    )
+    return total if combine == "add" and s.uniform(x) == 0 else reduction.combine.bind(x, total)
+
+
+def _scatter(
+    s: Simplifier, x: Array, updates: Array, *indices: Array, combine: str, unique: bool
+) -> Array | None:
+    if combine == "set":
+        if unique:
+            return None
+        numbers, writers = last_writer(x.shape[: len(indices)], indices)
+        first = ew.select(gather(writers, indices) == numbers, indices[0], ew.like(indices[0], -1))
+        return scatter(x, [first, *indices[1:]], updates, "set", unique=True)
+    if unique:
+        return scatter(
+            x, indices, COMBINERS[combine].bind(gather(x, indices), updates), "set", True
+        )
+    if combine == "mul":
+        return _one_by_one(x, updates, indices, combine)
+    if KIND[x.dtype] == "f":
+        return (
+            _exact_sum(x, updates, indices)
+            if combine == "add"
+            else _extremum(x, updates, indices, combine)
+        )
+    if x.dtype.itemsize < 4:
+        return ew.cast(
+            scatter(ew.cast(x, INT32), indices, ew.cast(updates, INT32), combine), x.dtype
+        )
+    return None
+
+
+def _flat_updates(updates: Array, indices: Sequence[Array]) -> list[Array]:
+    count, rank = indices[0].size, indices[0].ndim
+    return [shape.reshape(a, (count, *a.shape[rank:])) for a in (updates, *indices)]
+
+
+def _one_by_one(x: Array, updates: Array, indices: Sequence[Array], combine: str) -> Array:
+    rows = _flat_updates(updates, indices)
+    types = [x.type, *(ArrayType(row.shape[1:], row.dtype) for row in rows)]
+    body = stage_closed(lambda total, update, *at: [scatter(total, at, update, combine)], types)
+    params = {"consts": 0, "carries": 1, "length": len(rows[0]), "reverse": False, "bounded": True}
+    return scan_p.bind_all(x, *rows, body=body, **params)[0]
+
+
+def _extremum(x: Array, updates: Array, indices: Sequence[Array], combine: str) -> Array:
+    """Floats order like integers once the negative ones have their magnitude bits flipped."""
+    wide = dtypes.accumulator(x.dtype)
+    integer = np.dtype(f"i{wide.itemsize}")
+
+    def flipped(bits: Array) -> Array:
+        return ew.select(bits < 0, bits ^ np.iinfo(integer).max, bits)
+
+    def key(values: Array) -> Array:
+        nan = scalar(dtypes.extreme(integer, highest=combine == "max"), integer)
+        return ew.select(values == values, flipped(ew.bitcast(ew.cast(values, wide), integer)), nan)
+
+    return ew.cast(
+        ew.bitcast(flipped(scatter(key(x), indices, key(updates), combine)), wide), x.dtype
+    )
+
+
+def _times_power_of_two(x: Array, exponent: Array, halves: int) -> Array:
+    """Scale a float64 exactly. Two `halves` reach beyond the exponent range of one."""
+    first = exponent // halves
+    for part in [first, exponent - first][:halves]:
+        x = x * ew.bitcast(ew.cast(part + 1023, INT64) << 52, FLOAT64)
+    return x
+
+
+def _exact_sum(x: Array, updates: Array, indices: Sequence[Array]) -> Array:
+    """Add in 64-bit fixed point, scaled for each element by the largest of its updates."""
+    updates, *indices = _flat_updates(updates, indices)
+    count, places = len(updates), x.shape[: len(indices)]
+    owners, slots, sums_shape = None, indices, x.shape
+    if 2 * count < math.prod(places):  # few places are hit: each keeps its sum beside one update
+        owners = last_writer(places, indices)[1]
+        slots, sums_shape = [gather(owners + 1, indices) - 1], updates.shape
+
+    def totals(terms: Array, combine: str) -> Array:
+        return scatter(shape.zeros(ArrayType(sums_shape, terms.dtype)), slots, terms, combine)
+
+    values, limbs = ew.cast(updates, FLOAT64), 2 if x.dtype == FLOAT64 else 1
+    exponents = totals(ew.cast((ew.bitcast(values, INT64) >> 52) & 2047, INT32), "max")
+    room = 62 - count.bit_length()
+
+    def scaling(exponents: Array) -> Array:
+        return room + 1022 - ew.maximum(exponents, ew.like(exponents, 0 if limbs == 2 else 800))
+
+    own = gather(exponents, slots)
+    scaled = _times_power_of_two(values, scaling(ew.minimum(own, ew.like(own, 2046))), limbs)
+    whole = ew.round_p.bind(scaled)
+    # Where a term is not finite, the sum counts those above and below zero instead; NaN is both.
+    signs = ew.cast(~(values < np.inf), INT64) + (ew.cast(~(values > -np.inf), INT64) << 32)
+    sums = totals(ew.select(own == 2047, signs, ew.cast(whole, INT64)), "add")
+    total = ew.cast(sums, FLOAT64)
+    if limbs == 2:
+        rest = totals(ew.cast((scaled - whole) * 2.0**room, INT64), "add")
+        total = total + ew.cast(rest, FLOAT64) * 2.0**-room
+    total = _times_power_of_two(total, -scaling(exponents), limbs)
+    infinity = ew.like(total, np.inf)
+    unbounded = ew.keep((sums & 0xFFFFFFFF) != 0, infinity) - ew.keep((sums >> 32) != 0, infinity)
+    wide = dtypes.accumulator(x.dtype)
+    total = ew.cast(ew.select(exponents == 2047, unbounded, total), wide)
+    return ew.cast(
+        ew.cast(x, wide) + (total if owners is None else gather(total, [owners])), x.dtype
+    )
+
+
+def _transposed_convolution(s: Simplifier, g: Array, *, spec: Windows, shape: Shape) -> Any:
+    return _as_convolution(s, g, spec, shape)
+
+
+def _as_convolution(s: Simplifier, g: Array, spec: Windows, sizes: Shape) -> Array | None:
+    """The input gradient of a convolution is itself one, so the windows are never stored."""
+    op = s.op(g)
+    if op.primitive is not dot_p:
+        return None
+    labels = op.params["spec"]
+    out, offsets = labels.out[: len(sizes)], labels.out[len(sizes) :]
+    side = int(offsets[0] in labels.left)
+    (x, weights), (own, theirs) = op.args[:: 1 - 2 * side], labels[:2][:: 1 - 2 * side]
+    if set(offsets) & set(own) or any(out[window.axis] in theirs for window in spec):
+        return None
+    padding = [(0, 0, 0)] * x.ndim
+    reversed_windows = []
+    for window, offset in zip(spec, offsets):
+        axis, reach = own.index(out[window.axis]), (window.size - 1) * window.dilation
+        spread = (x.shape[axis] - 1) * window.stride + 1
+        padding[axis] = reach, sizes[window.axis] - spread, window.stride - 1
+        reversed_windows.append((Window(axis, window.size, 1, window.dilation), offset))
+    in_order, moved = zip(*sorted(reversed_windows))
+    flipped = shape.flip(weights, [theirs.index(offset) for offset in offsets])
+    x = windows(shape.pad(x, padding), in_order)
+    result = dot(x, flipped, ((*own, *moved), theirs, out), op.params["precision"], g.dtype)
+    s.notes["convolution", id(result)] = True
+    return result
+
+
+def _cropped_convolution(s: Simplifier, y: Array, **ranges: Shape) -> Array | None:
+    """Only the part of that gradient that is not padding is computed."""
+    if ("convolution", id(y)) not in s.notes or (op := s.op(y)).primitive is not dot_p:
+        return None
+    spec = op.params["spec"]
+    wanted = dict(zip(spec.out, zip(ranges["starts"], ranges["sizes"], ranges["steps"])))
+    x, weights = (
+        shape.static_slice(arg, *zip(*(wanted.get(a, (0, n, 1)) for a, n in zip(own, arg.shape))))
+        for arg, own in zip(op.args, spec)
+    )
+    return dot_p.bind(x, weights, **op.params)
+
+
+def _gathered_overlaps(s: Simplifier, g: Array, **params: Any) -> Array:
+    """Each element sums the windows that cover it, one axis at a time."""
+    for window in reversed(params["spec"]):
+        grid = params["shape"][window.axis], window.size
+        offsets = shape.iota(grid, 1)
+        start = shape.iota(grid, 0) - offsets * window.dilation
+        position = start // window.stride
+        if window.stride > 1:
+            position = ew.select(start % window.stride <= 0, position, ew.like(start, -1))
+        leading = shape.move_axis(shape.move_axis(g, g.ndim - 1, 0), window.axis + 1, 0)
+        total = reduce.reduce_sum(gather(leading, [position, offsets]), (1,))
+        g = shape.move_axis(total, 0, window.axis)
+    return g
+
+
+LEGALIZE: Rewrites = {
+    scatter_p: [_by_comparison, _scatter],
+    overlap_add_p: [_transposed_convolution, _gathered_overlaps],
+    shape.slice_p: [_cropped_convolution],
+}

@@ -1,0 +1,275 @@
+"""A kernel as the cost model sees it: groups of axes, and the work that varies along each."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from genesis_fn.backends.compiler import index as ix
+from genesis_fn.backends.compiler.build import weight
+from genesis_fn.backends.compiler.kernel import Kernel
+from genesis_fn.backends.compiler.nodes import FOLDS, INDEX_OPS, Node, ordered, postorder
+from genesis_fn.primitives import elementwise as ew
+from genesis_fn.primitives.core.dtypes import HALVES
+
+Groups = tuple[int, ...]
+ASSUMED_ITERATIONS = 64  # of a `while`
+
+
+class Group(NamedTuple):
+    """Axes that play one role everywhere, and are tiled as one."""
+
+    size: int
+    folded: bool  # so a block needs all of it, at once or in a loop
+    whole: bool  # it must be on chip at once
+    splittable: bool  # blocks may each fold a part of it, for a second kernel to finish
+
+
+class Extent(NamedTuple):
+    """How often something is computed."""
+
+    groups: Groups
+    passes: tuple[tuple[int, int], ...]  # (group, number of loops over it that recompute this)
+    steps: int
+    deferred: Groups  # splitting one of these moves it to the second kernel
+
+
+class Access(NamedTuple):
+    extent: Extent
+    itemsize: int
+    innermost: int | None
+    is_load: bool
+    staged: bool  # it goes to a dot through shared memory
+
+
+class Dot(NamedTuple):
+    extent: Extent
+    rows: Groups
+    columns: Groups
+    inner: Groups
+    unit: str
+    computed: tuple[bool, bool]  # for each operand, whether it is more than a load
+
+
+class Workload(NamedTuple):
+    groups: tuple[Group, ...]
+    work: tuple[tuple[Extent, float], ...]
+    accesses: tuple[tuple[Access, int], ...]
+    dots: tuple[tuple[Dot, int], ...]
+    folds: tuple[tuple[tuple[Extent, Groups, bool], int], ...]  # what is folded; whether by a dot
+    live: tuple[tuple[tuple[Groups, float], ...], ...]  # registers in use at each fold
+    nesting: frozenset[tuple[int, int]]  # a loop over the first must enclose one over the second
+    traffic: int
+
+
+def _accesses(nodes: Iterable[Node]) -> list[Node]:
+    """Loads and stores, the largest first."""
+    found = [node for node in nodes if node.op in ("load", "store")]
+    return sorted(found, key=lambda node: (-footprint(node), node.op == "load"))
+
+
+def footprint(access: Node) -> int:
+    return math.prod(axis.size for axis in access.args[0].axes) * access.dtype.itemsize
+
+
+def _innermost(access: Node) -> Node | None:
+    address = access.args[0]
+    axes = ordered(axis for axis in address.axes if not axis.sequential)
+    best = min(axes, key=lambda axis: ix.stride(address, axis), default=None)
+    return best if best is not None and ix.stride(address, best) <= 16 else None
+
+
+def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
+    """The groups, and the axes within each, from the outermost in memory to the innermost."""
+    accesses, dots = _accesses(nodes), sum(node.op == "dot" for node in nodes)
+    roles: dict[Node, list[Any]] = defaultdict(list)
+    for number, node in enumerate(nodes):
+        parts: Sequence[Iterable[Node]] = ()
+        if node.op == "axis":
+            roles[node] += ()
+        elif node.op in FOLDS:
+            parts = node.attr.axes, *(arg.axes for arg in node.args[: 1 + (node.op == "dot")])
+        elif node.op in ("store", "carry"):
+            parts = [node.axes]
+        elif node.op == "rename":
+            parts = [arg.axes for arg in node.args[1:]]
+        elif dots > 1 and node.applies(ew.select_p):
+            parts = [c.axes for c in postorder(node.args[:1]) if c.op == "nonnegative"]
+        for part, axes in enumerate(parts):
+            for axis in axes:
+                roles[axis].append((number, part))
+    # A transposition needs a tile with both of the axes that are contiguous somewhere.
+    contiguous = {_innermost(a) for a in accesses if 4 * footprint(a) >= footprint(accesses[0])}
+    if len(contiguous - {None}) > 1 and not dots:
+        for axis in contiguous:
+            if axis is not None:
+                roles[axis].append(axis)
+    grouped: dict[Any, list[Node]] = defaultdict(list)
+    for axis in ordered(roles):
+        if not axis.sequential:
+            grouped[tuple(roles[axis])].append(axis)
+
+    def outermost_first(axis: Node) -> float:
+        return -next((ix.stride(a.args[0], axis) for a in accesses if axis in a.args[0].axes), 0)
+
+    groups = [sorted(axes, key=outermost_first) for axes in grouped.values()]
+    return sorted(groups, key=lambda axes: outermost_first(axes[-1]))
+
+
+def folds_over(node: Node, axis: Node) -> bool:
+    return node.op in FOLDS and axis in node.attr.axes
+
+
+def pass_numbers(nodes: Sequence[Node], axis: Node) -> dict[Node, int]:
+    """For each node, how many passes over `axis` must end before it can be computed."""
+    level: dict[Node, int] = {}
+    for node in nodes:
+        waits = node.op != "running"
+        level[node] = max(
+            [level[a] + (waits and folds_over(a, axis)) for a in node.args], default=0
+        )
+    return level
+
+
+def _pass_counts(nodes: Sequence[Node], axis: Node, level: dict[Node, int]) -> dict[Node, int]:
+    bits: dict[Node, int] = defaultdict(int)
+    for node in reversed(nodes):
+        if folds_over(node, axis) or (node.op == "store" and axis in node.axes):
+            bits[node] = 1 << level[node]
+        for arg in node.args:
+            if axis in arg.axes:
+                bits[arg] |= bits[node]
+    return {node: mask.bit_count() for node, mask in bits.items() if mask & (mask - 1)}
+
+
+def first_half(kernel: Kernel, axis: Node) -> tuple[list[Node], list[Node]]:
+    """The folds over `axis`, and the statements that do not wait for them."""
+    level = pass_numbers(kernel.nodes, axis)
+    folds = [node for node in kernel.nodes if folds_over(node, axis)]
+    return folds, [statement for statement in kernel.statements if not level[statement]]
+
+
+def _instructions(node: Node) -> float:
+    if node.op == "apply":
+        return weight(node.attr[0])
+    if node.op in ("quotient", "modulo", "checked"):
+        return 3
+    return 0.25 if node.op in INDEX_OPS or node.op in ("load", "store") else node.op != "dot"
+
+
+def dot_unit(node: Node) -> str:
+    half = node.args[0].dtype in HALVES or node.attr.precision == "bfloat16"
+    return "half" if half else str(node.attr.precision)
+
+
+def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
+    nodes = kernel.nodes
+    number = {axis: n for n, axes in enumerate(groups) for axis in axes}
+    folds = [node for node in nodes if node.op in FOLDS]
+    has_loop = any(node.op == "loop" for node in nodes)
+    cache: dict[frozenset[Node], Groups] = {}
+
+    def among(axes: frozenset[Node]) -> Groups:
+        if axes not in cache:
+            cache[axes] = tuple(sorted({number[axis] for axis in axes if axis in number}))
+        return cache[axes]
+
+    folded = {g for node in folds for g in among(node.attr.axes)}
+    whole = {g for node in folds if node.attr.recomputed for g in among(node.attr.axes)}
+    for node in nodes:
+        if node.op == "rename":
+            whole.update(number[axis] for axis in node.args[1:])
+        elif node.op == "carry":
+            whole.update(folded.intersection(among(node.axes)))
+    passes, early, described = {}, {}, []
+    for g, axes in enumerate(groups):
+        splittable = False
+        if g in folded and g not in whole:
+            axis, level = axes[0], pass_numbers(nodes, axes[0])
+            passes[g] = _pass_counts(nodes, axis, level)
+            waits = (n for n in nodes if axis in n.axes and (level[n] or n.op == "running"))
+            if not has_loop and next(waits, None) is None:
+                first_folds, statements = first_half(kernel, axis)
+                kept = set(postorder([*first_folds, *statements]))
+                # The second kernel is priced as elementwise work, so it may have no folds.
+                if splittable := kept.issuperset(folds):
+                    early[g] = kept
+        described.append(
+            Group(math.prod(a.size for a in axes), g in folded, g in whole, splittable)
+        )
+
+    def extent(node: Node) -> Extent:
+        axes = node.axes | node.attr.axes if node.op in FOLDS else node.axes
+        counts = (
+            a.size if a.size < 2**31 - 1 else ASSUMED_ITERATIONS for a in axes if a.sequential
+        )
+        return Extent(
+            among(axes),
+            tuple((g, counted[node]) for g, counted in passes.items() if node in counted),
+            math.prod(counts) if has_loop else 1,
+            tuple(g for g, kept in early.items() if node not in kept),
+        )
+
+    staged = {
+        arg for node in folds if node.op == "dot" for arg in node.args[:2] if arg.op == "load"
+    }
+    work: dict[Extent, float] = defaultdict(float)
+    accesses: Counter[Access] = Counter()
+    dots: Counter[Dot] = Counter()
+    moved: Counter[Any] = Counter()
+    for node in nodes:
+        if node.op in ("axis", "constant", "loop"):
+            continue
+        where = extent(node)
+        work[where] += _instructions(node)
+        if node.op in ("load", "store"):
+            inner = _innermost(node)
+            innermost = None if inner is None else number[inner]
+            accesses[
+                Access(where, node.dtype.itemsize, innermost, node.op == "load", node in staged)
+            ] += 1
+            moved[node.attr if node.op == "load" else node.attr[0]] += footprint(node)
+        elif node.op == "dot":
+            x, y, inner_axes = node.args[0], node.args[1], node.attr.axes
+            sides = among(x.axes - y.axes - inner_axes), among(y.axes - x.axes - inner_axes)
+            dots[
+                Dot(
+                    where,
+                    *sides,
+                    among(inner_axes),
+                    dot_unit(node),
+                    (x.op != "load", y.op != "load"),
+                )
+            ] += 1
+
+    last_use = {arg: node for node in nodes for arg in node.args}
+    live: dict[Node, tuple[Groups, float]] = {}
+    snapshots = set()
+    for node in nodes:
+        if (
+            node.axes
+            and node.op not in (*INDEX_OPS, "store", "loop", "nonnegative", "all")
+            and node not in staged
+        ):
+            live[node] = among(node.axes), max(node.dtype.itemsize, 2) / 4
+        if node.op in (*FOLDS, "loop"):
+            words: dict[Groups, float] = defaultdict(float)
+            for key, size in live.values():
+                words[key] += size
+            snapshots.add(tuple(sorted(words.items())))
+        for arg in node.args:
+            if last_use[arg] is node:
+                live.pop(arg, None)
+
+    return Workload(
+        tuple(described),
+        tuple(work.items()),
+        tuple(accesses.items()),
+        tuple(dots.items()),
+        tuple(Counter((extent(n), among(n.attr.axes), n.op == "dot") for n in folds).items()),
+        tuple(sorted(snapshots)),
+        frozenset(
+            (f, g) for node in folds for f in among(node.axes) for g in among(node.attr.axes)
+        ),
+        sum(min(size, buffer.type.nbytes) for buffer, size in moved.items()),
+    )

@@ -1,0 +1,10 @@
+"""Who is watching kernels run."""
+
+import threading
+
+
+class _State(threading.local):
+    active = False
+
+
+state = _State()
