@@ -1,7 +1,8 @@
 """Calling Python from inside a transformed function."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from genesis_fn.primitives.core import (
 from genesis_fn.primitives.shape import reshape, with_batch
 
 from .control.lanes import lane_by_lane
-from .pytrees import Label, Structure, expect_structure, flatten, take_apart
+from .pytrees import Label, Structure, expect_structure, flatten, take_apart, unflatten
 
 VMAP_METHODS = (None, "sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 
@@ -39,7 +40,7 @@ class HostFunction:
 
     def __call__(self, *arrays: NumpyArray) -> list[NumpyArray]:
         # Copies both ways: the callback may keep or change them, and programs reuse their buffers.
-        args, kwargs = self.arguments.unflatten(np.array(x) for x in arrays)
+        args, kwargs = unflatten(self.arguments, map(np.array, arrays))
         with EAGER.resumed(HostArray.host):
             value = self.callback(*args, **kwargs)
         if self.result is None:
@@ -95,7 +96,7 @@ def _operands(op: str, callback: Any, args: Any, kwargs: Any) -> tuple[list[Arra
 
 
 def _hashable(callback: Callable[..., Any]) -> Callable[..., Any]:
-    return callback if type(callback).__hash__ else lambda *args, **named: callback(*args, **named)
+    return callback if isinstance(callback, Hashable) else partial(callback)
 
 
 def pure_callback(
@@ -107,8 +108,8 @@ def pure_callback(
 ) -> Any:
     """`callback(*args, **kwargs)` on NumPy arrays, on the host. It may be skipped or repeated.
 
-    `result_shape_dtypes` is a tree of things with a `shape` and a `dtype`. Under `vmap` the callback
-    runs once for each slice, unless `vmap_method` says that it takes whole batches: "broadcast_all"
+    `result_shape_dtypes` is a tree of things with a `shape` and a `dtype`. Under `vmap` it runs
+    once for each slice, unless `vmap_method` says that it takes whole batches: "broadcast_all"
     gives every argument the batch axis, and "expand_dims" gives shared ones an axis of size 1.
     """
     if vmap_method not in VMAP_METHODS:

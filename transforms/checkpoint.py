@@ -23,7 +23,7 @@ def _behind_barrier(tree: Any) -> Any:
 
 barrier_p.batch = lambda args, batched: (barrier_p.bind_all(*args), batched)
 barrier_p.jvp = lambda args, tangents: _behind_barrier((args, tangents))
-barrier_p.reverse = lambda args, active: (barrier_p.bind_all(*args), list)
+barrier_p.reverse = lambda args, active: (barrier_p.bind_all(*args), list, active)
 barrier_p.takes_masks = True
 
 

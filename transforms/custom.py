@@ -32,7 +32,7 @@ from .pytrees import (
     take_apart,
     with_arguments,
 )
-from .reverse import Tape, accumulate, dense
+from .reverse import Cotangent, Tape, accumulate, dense
 
 
 class _Staging(threading.local):
@@ -158,7 +158,7 @@ class _Custom:
             return signature(self.fun, follow_wrapped=False)
         return None
 
-    def _positional(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Rules take every argument by position, those with defaults too."""
         if self._signature is not None:
             bound = self._signature.bind(*args, **kwargs)
@@ -277,8 +277,8 @@ class custom_jvp(_Custom):
             flat = take_apart(self._name, result, "result")
             parts = [rule(t, result, *primals) for rule, t in zip(jvps, tangents) if rule]
             terms = [directions(self._name, "tangent", part, flat) for part in parts]
-            totals = [
-                reduce(accumulate, [t[n] for t in terms if t[n] is not None], None)
+            totals: list[Cotangent] = [
+                reduce(accumulate, [term for t in terms if (term := t[n]) is not None], None)
                 for n in range(len(flat.arrays))
             ]
             return result, flat.rebuild(dense(t, y.type) for t, y in zip(totals, flat.arrays))
@@ -339,13 +339,13 @@ class custom_vjp(_Custom):
     def _backward(self, call: _Call, residuals: Any, gs: Sequence[Array]) -> list[Tangent]:
         assert self.bwd is not None and call.result is not None
         pulled = self.bwd(*call.static, residuals, call.result.rebuild(gs))
-        like = call.arguments(call.inputs.arrays)
+        like: Any = call.arguments(call.inputs.arrays)
         if not isinstance(pulled, tuple | list) or len(pulled) != len(like):
             expected = f"bwd to return a tuple of {len(like)} cotangents, one for each argument"
             raise error(TypeError, self._name, expected, repr(pulled))
         entries, outer = flatten(tuple(pulled), is_leaf=lambda node: node is None)
         with suppress(ValueError):  # a wrong structure, which `directions` explains
-            subtrees = outer.flatten_up_to(like)
+            subtrees: list[Any] = outer.flatten_up_to(like)
             entries = [tree if g is None else g for g, tree in zip(entries, subtrees)]
         checked = directions(self._name, "cotangent", (outer.unflatten(entries), {}), call.inputs)
         given = spread_prefix(self._name, "cotangents", (tuple(pulled), {}), call.inputs.structure)

@@ -47,7 +47,7 @@ class CustomRule:
 
 
 def _uses_rule(active: Sequence[bool], rule: CustomRule, closed: tuple[int, int]) -> bool:
-    """The rule speaks for the arguments. With none of them active, the program speaks for itself."""
+    """The rule speaks for the arguments. With none of them active, the program is used."""
     if not any(active[closed[1] :]):
         return False
     if any(active[: closed[0]]):
@@ -107,7 +107,8 @@ def _jvp_forward(rule: CustomRule, args: list[Array], tangents: list[Tangent]) -
 
 
 def _jvp_reverse(rule: CustomRule, args: list[Array], active: Flags) -> Any:
-    own, results = args[len(args) - len(active) :], []
+    own = args[len(args) - len(active) :]
+    results: list[Array] = []
 
     def push(*given: Array) -> list[Array]:
         rest = iter(given)

@@ -23,6 +23,9 @@ class Placeholder(Array):
     def __init__(self, type: ArrayType) -> None:
         self.type = type
 
+    def __repr__(self) -> str:
+        return str(self.type)
+
 
 def placeholders(types: Sequence[ArrayType]) -> list[Array]:
     return [Placeholder(type) for type in types]

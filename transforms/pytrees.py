@@ -17,6 +17,10 @@ flatten: Callable[..., tuple[list[Any], Structure]] = partial(
 )
 
 
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return structure.unflatten(leaves)
+
+
 def leaf_paths(structure: Structure) -> list[str]:
     """Each leaf's path, such as `['layers'][0].weight`."""
     return [accessor.codify("") for accessor in structure.accessors()]

@@ -98,6 +98,7 @@ def _reverse(
 ) -> Any:
     flags = flow.carried(partial(flow.dependent_outputs, body), active, consts, carries)
     fixed, init, xs = split(args, consts, carries)
+    varies = flow.dependent_outputs(body, flags)
     needed = _needed_backwards(body, flags)[consts : consts + carries]
 
     def forward(carry: list[Array], row: list[Array]) -> Any:
@@ -108,7 +109,6 @@ def _reverse(
     final, (ys, saved) = run_scan(forward, init, xs, reverse=reverse, **loop)
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
-        gs = [g if on else None for g, on in zip(gs, flow.dependent_outputs(body, flags))]
         step = flow.BackwardStep(body, flags, consts, carries, gs)
 
         def backward(state: Any, row: Any) -> Any:
@@ -120,7 +120,7 @@ def _reverse(
         (totals, d_init), d_xs = run_scan(backward, step.start, rows, reverse=not reverse, **loop)
         return [*totals, *d_init, *d_xs]
 
-    return final + ys, pullback
+    return final + ys, pullback, flags[consts:][:carries] + varies[carries:]
 
 
 scan_p.jvp, scan_p.batch, scan_p.reverse = _jvp, _batch, _reverse

@@ -61,7 +61,8 @@ def _reverse(args: Sequence[Array], active: Sequence[bool], *, branches: Branche
         pairs = zip(pulled, zeroed)
         return [None, *(Masked(g[0], g[1], z) if isinstance(g, tuple) else g for g, z in pairs)]
 
-    return switch_p.bind_all(*args, branches=branches), pullback
+    varies = flow.either(*(flow.dependent_outputs(b, list(active[1:])) for b in branches))
+    return switch_p.bind_all(*args, branches=branches), pullback, varies
 
 
 def _batch(args: Sequence[Array], batched: Flags, *, branches: Branches) -> tuple[Any, Flags]:

@@ -136,7 +136,6 @@ def _reverse(
     counts, final = run_while(lambda state: test(*fixed, *state[1])[0], counting, start)
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
-        gs = [g if on else None for g, on in zip(gs, flags[consts:])]
         step = flow.BackwardStep(body, flags, consts, carries, gs)
         totals, d_init = _visit_backwards(
             lambda carry: silenced(body)(*fixed, *carry),
@@ -147,7 +146,7 @@ def _reverse(
         )
         return [*totals, *d_init]
 
-    return final, pullback
+    return final, pullback, flags[consts:]
 
 
 while_p.jvp, while_p.batch, while_p.reverse = _jvp, _batch, _reverse
