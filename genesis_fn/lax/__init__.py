@@ -15,16 +15,20 @@ from genesis_fn.numpy import (
     bitwise_or,
     bitwise_xor,
     broadcast_shapes,
+    cbrt,
+    ceil,
     conj,
     cos,
     cosh,
     exp,
     exp2,
     expm1,
+    floor,
     full,
     imag,
     log,
     log1p,
+    nextafter,
     pow,
     real,
     reciprocal,
@@ -39,6 +43,7 @@ from genesis_fn.numpy import (
 from genesis_fn.numpy import equal as eq
 from genesis_fn.numpy import greater as gt
 from genesis_fn.numpy import greater_equal as ge
+from genesis_fn.numpy import isfinite as is_finite
 from genesis_fn.numpy import left_shift as shift_left
 from genesis_fn.numpy import less as lt
 from genesis_fn.numpy import less_equal as le
@@ -65,7 +70,6 @@ from .convolution import (
     conv_dimension_numbers,
     conv_general_dilated,
     conv_transpose,
-    conv_with_general_padding,
 )
 from .elementwise import (
     RoundingMethod,
@@ -81,6 +85,7 @@ from .elementwise import (
     integer_pow,
     lgamma,
     logistic,
+    population_count,
     rem,
     round,
     rsqrt,
@@ -90,6 +95,7 @@ from .elementwise import (
     shift_right_logical,
     stop_gradient,
 )
+from .ordering import cummax, cummin, cumprod, cumsum, sort, sort_key_val, top_k
 from .padding import pad, padtype_to_pads
 from .reductions import reduce, reduce_window
 from .shapes import (
@@ -142,6 +148,8 @@ __all__ = [
     "broadcast_in_dim",
     "broadcast_shapes",
     "broadcasted_iota",
+    "cbrt",
+    "ceil",
     "clamp",
     "complex",
     "concatenate",
@@ -151,10 +159,13 @@ __all__ = [
     "conv_dimension_numbers",
     "conv_general_dilated",
     "conv_transpose",
-    "conv_with_general_padding",
     "convert_element_type",
     "cos",
     "cosh",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "digamma",
     "div",
     "dot",
@@ -173,6 +184,7 @@ __all__ = [
     "exp2",
     "expand_dims",
     "expm1",
+    "floor",
     "fori_loop",
     "full",
     "full_like",
@@ -182,6 +194,7 @@ __all__ = [
     "index_in_dim",
     "integer_pow",
     "iota",
+    "is_finite",
     "le",
     "lgamma",
     "log",
@@ -194,8 +207,10 @@ __all__ = [
     "mul",
     "ne",
     "neg",
+    "nextafter",
     "pad",
     "padtype_to_pads",
+    "population_count",
     "pow",
     "real",
     "reciprocal",
@@ -217,6 +232,8 @@ __all__ = [
     "sinh",
     "slice",
     "slice_in_dim",
+    "sort",
+    "sort_key_val",
     "split",
     "sqrt",
     "square",
@@ -226,6 +243,7 @@ __all__ = [
     "switch",
     "tan",
     "tanh",
+    "top_k",
     "transpose",
     "while_loop",
 ]

@@ -132,9 +132,6 @@ def conv_general_dilated(
     return _convolve(x, w, geometry, precision_name(precision), dtype)
 
 
-conv_with_general_padding = conv_general_dilated
-
-
 def conv(
     lhs: Any,
     rhs: Any,

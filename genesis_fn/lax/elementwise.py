@@ -89,6 +89,14 @@ def shift_right_arithmetic(x: Any, y: Any) -> Array:
     return _shift_right(x, y, "i")
 
 
+def population_count(x: Any) -> Array:
+    """The number of bits that are set, in the dtype of `x`."""
+    x = operand(x, "population_count")
+    if x.dtype.kind not in "iu":
+        raise error(TypeError, "population_count", "integers", x.type, x)
+    return ew.cast(jnp.bitwise_count(ew.cast(x, np.dtype(f"u{x.itemsize}"))), x.dtype)
+
+
 def complex(x: Any, y: Any) -> Array:
     """`x + iy`."""
     return apply(complex_p, x, y, inexact=True)

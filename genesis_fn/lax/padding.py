@@ -19,7 +19,7 @@ def padded(x: Array, widths: Sequence[Sequence[int]], fill: Array | None = None)
     if fill is not None and grown is not x:
         inside = shapes.pad(shapes.full(ArrayType(x.shape, dtypes.BOOL), True), growth)
         grown = ew.select(inside, grown, fill)
-    sizes = [n + min(lo, 0) + min(hi, 0) for n, (lo, hi, _) in zip(grown.shape, widths)]
+    sizes = [n + sum(want[:2]) - sum(got[:2]) for n, want, got in zip(grown.shape, widths, growth)]
     return shapes.static_slice(grown, [max(-lo, 0) for lo, _, _ in widths], sizes)
 
 

@@ -1,0 +1,83 @@
+"""The Genesis framework's stateless interface. Nothing here mutates its arguments."""
+
+from genesis_fn.nn import relu, silu, swish
+from genesis_fn.numpy import add, cos, divide, exp, log, matmul, multiply, sin, sqrt
+from genesis_fn.numpy import negative as negate
+from genesis_fn.numpy import subtract as sub
+
+from .layers import batch_norm, dropout, gelu, layer_norm, scaled_dot_product_attention
+from .losses import cross_entropy, l1_loss, mse_loss
+from .spatial import avg_pool2d, conv1d, conv2d, conv3d, interpolate, max_pool2d
+from .tensors import (
+    add_scalar,
+    broadcast_to,
+    cat,
+    divide_scalar,
+    expand,
+    flatten,
+    getitem,
+    logsumexp,
+    max,
+    mul_scalar,
+    pow_scalar,
+    reshape,
+    setitem,
+    softmax,
+    squeeze,
+    stack,
+    sum,
+    transpose,
+    unsqueeze,
+    view,
+)
+
+__all__ = [
+    "add",
+    "add_scalar",
+    "avg_pool2d",
+    "batch_norm",
+    "broadcast_to",
+    "cat",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "cos",
+    "cross_entropy",
+    "divide",
+    "divide_scalar",
+    "dropout",
+    "exp",
+    "expand",
+    "flatten",
+    "gelu",
+    "getitem",
+    "interpolate",
+    "l1_loss",
+    "layer_norm",
+    "log",
+    "logsumexp",
+    "matmul",
+    "max",
+    "max_pool2d",
+    "mse_loss",
+    "mul_scalar",
+    "multiply",
+    "negate",
+    "pow_scalar",
+    "relu",
+    "reshape",
+    "scaled_dot_product_attention",
+    "setitem",
+    "silu",
+    "sin",
+    "softmax",
+    "sqrt",
+    "squeeze",
+    "stack",
+    "sub",
+    "sum",
+    "swish",
+    "transpose",
+    "unsqueeze",
+    "view",
+]

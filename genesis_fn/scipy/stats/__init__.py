@@ -1,0 +1,5 @@
+"""Probability distributions, one module each."""
+
+from . import multivariate_normal, norm
+
+__all__ = ["multivariate_normal", "norm"]
