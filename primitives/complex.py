@@ -73,7 +73,7 @@ def conj(z: Array) -> Array:
     return conj_p.bind(z) if is_complex(z) else z
 
 
-def _hypot(x: Array, y: Array) -> Array:
+def scaled_hypot(x: Array, y: Array) -> Array:
     x, y = ew.abs_p.bind(x), ew.abs_p.bind(y)
     large, small = ew.maximum(x, y), ew.minimum(x, y)
     ratio = small / ew.select(large == 0, ew.like(x, 1), large)
@@ -93,5 +93,5 @@ hypot_p = ew.Elementwise(
     _hypot_vjp,
     lambda g, out, x, y: _hypot_vjp(g, out, y, x),
     kinds="f",
-    expand=_hypot,
+    expand=scaled_hypot,
 )

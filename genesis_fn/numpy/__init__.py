@@ -7,6 +7,7 @@ import typing as _typing
 from genesis_fn.primitives.core.array import numpy_api as _numpy_api
 
 from . import _floats, _indexing
+from . import _ufunc_methods as _ufunc_methods
 from ._constants import *  # noqa: F403
 from ._creation import *  # noqa: F403
 from ._floats import *  # noqa: F403

@@ -1,6 +1,6 @@
 """Reading the arguments that many of NumPy's functions share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -44,6 +44,33 @@ def weaken(result: _Result, weak: bool) -> _Result:
     return x  # type: ignore[no-any-return]
 
 
+def overridable(function: Callable[_Rest, _Result]) -> Callable[_Rest, _Result]:
+    """Lets an argument that is no array, such as a random key, take a call over.
+
+    Its `__genesis_function__(function, args, kwargs)` is tried once the call has refused it.
+    """
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except TypeError:
+            found = [x for x in leaves(args) if hasattr(x, "__genesis_function__")]
+            if not found:
+                raise
+        return found[0].__genesis_function__(function, args, kwargs)
+
+    return wrapper
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    for item in nested:
+        if isinstance(item, list | tuple | range):
+            yield from leaves(item)
+        else:
+            yield item
+
+
 def rearranges(
     function: Callable[Concatenate[Array, _Rest], _Result],
 ) -> Callable[Concatenate[ArrayLike, _Rest], _Result]:
@@ -56,6 +83,8 @@ def rearranges(
             args = (kwargs.pop(first),)
         if not args or (isinstance(args[0], Array) and type(args[0]) is not Weak):
             return function(*args, **kwargs)
+        if hasattr(args[0], "__genesis_function__"):
+            return args[0].__genesis_function__(wrapper, args, kwargs)
         x, weak = unwrap(args[0], function.__name__)
         x = settle(x, dtypes.narrowed(x.dtype)) if weak else x
         return weaken(function(x, *args[1:], **kwargs), weak)

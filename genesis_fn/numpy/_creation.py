@@ -1,7 +1,7 @@
 """Making arrays."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,8 @@ from ._arguments import (
     expect_ndim,
     in_dtype,
     known,
+    leaves,
+    overridable,
     stretched,
     together,
 )
@@ -73,14 +75,6 @@ def _from_host(data: NumpyArray) -> Array:
     return default_device().put(data)
 
 
-def _leaves(nested: Any) -> Iterator[Any]:
-    for item in nested:
-        if isinstance(item, list | tuple | range):
-            yield from _leaves(item)
-        else:
-            yield item
-
-
 def _stacked(nested: Any, dtype: DType) -> Array:
     if not isinstance(nested, list | tuple):
         return asarray(nested, dtype)
@@ -91,19 +85,20 @@ def _stacked(nested: Any, dtype: DType) -> Array:
 
 
 def _from_nested(nested: Any, dtype: DType | None) -> Array:
-    leaves = list(_leaves(nested))
-    numbers = {type(x): x for x in leaves if isinstance(x, int | float | complex | np.generic)}
-    others = [x for x in leaves if type(x) not in numbers]
+    items = list(leaves(nested))
+    sample = {type(x): x for x in items}
+    numbers = {t for t in sample if issubclass(t, int | float | complex | np.number)}
+    others = [x for x in items if type(x) not in numbers]
+    if strays := [x for x in others if not hasattr(x, "__array__")]:
+        raise error(TypeError, "array", "arrays and numbers", type(strays[0]).__name__)
     if dtype is None:
         arrays = [x if isinstance(x, Array) else np.asarray(x) for x in others]
         kinds = {(as_dtype(x.dtype), isinstance(x, Weak)) for x in arrays}
-        kinds |= {(x.dtype, weak) for x, weak in (unwrap(kind(0)) for kind in numbers)}
+        kinds |= {(unwrap(sample[kind])[0].dtype, True) for kind in numbers}
         dtype, weak = common_dtype(tuple(kinds)) if kinds else (FLOAT32, False)
         dtype = dtypes.narrowed(dtype) if weak else dtype
     if any(isinstance(x, Array) for x in others):
         return _stacked(nested, dtype)
-    if any(x is None for x in others):  # NumPy would make it a NaN
-        raise error(TypeError, "array", "numbers", "None")
     with np.errstate(over="ignore"):
         return _from_host(np.array(nested, dtype))
 
@@ -127,6 +122,7 @@ def _convert(value: Any, dtype: DType | None) -> Array:
     return wrap(x, weak and x.dtype != dtypes.narrowed(x.dtype))
 
 
+@overridable
 def asarray(
     a: Any,
     dtype: DTypeLike | None = None,

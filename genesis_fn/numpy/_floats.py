@@ -20,11 +20,12 @@ from ._shapes import stack
 from ._ufuncs import absolute, arctan2, equal, maximum, sign, where
 
 __all__ = [
-    "allclose", "angle", "around", "array_equal", "array_equiv", "cbrt", "ceil", "copysign",
-    "deg2rad", "degrees", "fabs", "fix", "floor", "fmax", "fmin", "fmod", "frexp", "gcd",
-    "heaviside", "isclose", "iscomplex", "isfinite", "isinf", "isnan", "isneginf", "isposinf",
-    "isreal", "lcm", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "modf", "nan_to_num",
-    "nextafter", "rad2deg", "radians", "rint", "round", "signbit", "sinc", "spacing", "trunc",
+    "allclose", "angle", "around", "array_equal", "array_equiv", "bitwise_count", "cbrt", "ceil",
+    "copysign", "deg2rad", "degrees", "fabs", "fix", "floor", "fmax", "fmin", "fmod", "frexp",
+    "gcd", "heaviside", "isclose", "iscomplex", "isfinite", "isinf", "isnan", "isneginf",
+    "isposinf", "isreal", "lcm", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "modf",
+    "nan_to_num", "nextafter", "rad2deg", "radians", "rint", "round", "signbit", "sinc", "spacing",
+    "trunc",
 ]  # fmt: skip
 
 
@@ -290,6 +291,19 @@ def fmax(x1: Array, x2: Array) -> Array:
 def fmin(x1: Array, x2: Array) -> Array:
     """The smaller, or the one that is not NaN."""
     return ew.select((x1 < x2) | isnan(x2), x1, x2)
+
+
+def bitwise_count(x: ArrayLike, /) -> Array:
+    """The number of ones in the binary form of `abs(x)`, as uint8."""
+    x = operand(x, "bitwise_count")
+    if x.dtype in INEXACT:
+        raise error(TypeError, "bitwise_count", "integers", x.type, x)
+    bits = ew.cast(abs(x), np.dtype(f"u{x.itemsize}"))
+    ones = 256**x.itemsize - 1
+    for width in (1, 2, 4):  # add neighbouring fields, until each byte holds its own count
+        fields = ones // (2**width + 1)
+        bits = (bits & fields) + ((bits >> width) & fields)
+    return ew.cast(bits * (ones // 255) >> 8 * (x.itemsize - 1), np.dtype(np.uint8))
 
 
 @elementwise()

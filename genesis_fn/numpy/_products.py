@@ -133,7 +133,7 @@ def _batched(
         expect_ndim(op, x, len(core))
     counts = [x.ndim - len(core) for x, core in zip(arrays, cores)]
     *labels, out = ([*_batch(n), *core] for n, core in zip((*counts, max(counts)), cores))
-    return _contract(op, arrays, labels, out, precision, preferred, rigid="k")
+    return _contract(op, arrays, labels, out, precision, preferred, rigid=["k"])
 
 
 def _ndim(x: ArrayLike) -> int:

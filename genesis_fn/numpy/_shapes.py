@@ -24,6 +24,7 @@ from ._arguments import (
     expect_ndim,
     in_dtype,
     known,
+    overridable,
     rearranges,
     refuse_out,
     stretched,
@@ -190,6 +191,7 @@ def _parts(op: str, arrays: _Arrays, dtype: DTypeLike | None) -> tuple[list[Arra
     return [in_dtype(x, dtypes.as_dtype(dtype), op) for x in values], False
 
 
+@overridable
 def concatenate(arrays: _Arrays, axis: int | None = 0, dtype: DTypeLike | None = None) -> Array:
     """`arrays` joined along an existing axis, or flattened and joined if `axis` is None."""
     parts, weak = _parts("concatenate", arrays, dtype)
@@ -197,6 +199,7 @@ def concatenate(arrays: _Arrays, axis: int | None = 0, dtype: DTypeLike | None =
     return weaken(sh.concatenate(parts, axes[0]), weak)
 
 
+@overridable
 def stack(
     arrays: _Arrays, axis: int = 0, out: None = None, dtype: DTypeLike | None = None
 ) -> Array:
@@ -238,8 +241,10 @@ def block(arrays: Any) -> Array:
     """An array put together from nested lists of blocks; the innermost join the last axis."""
 
     def join(item: Any) -> tuple[Array, int]:
+        if isinstance(item, tuple):
+            raise error(TypeError, "block", "nested lists", "a tuple")
         if not isinstance(item, list):
-            return reshape(item, shape(item) if not isinstance(item, tuple) else ()), 0
+            return asarray(item), 0
         joined = [join(part) for part in item]
         if len(depths := {depth for _, depth in joined}) != 1:
             raise error(ValueError, "block", "lists of one depth, none empty", sorted(depths))

@@ -15,7 +15,7 @@ from genesis_fn.primitives.core.dtypes import BOOL, INEXACT, INT32, INT64, KIND
 from genesis_fn.primitives.promotion import align, apply, promote
 from genesis_fn.typing import ArrayLike
 
-from ._arguments import common, elementwise, weaken
+from ._arguments import common, elementwise, overridable, weaken
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
@@ -233,6 +233,7 @@ def logical_not(x: ArrayLike, /) -> Array:
     return ~_truth(x, "logical_not")
 
 
+@overridable
 def where(
     condition: ArrayLike,
     x: ArrayLike | None = None,
