@@ -131,7 +131,7 @@ class Node(NamedTuple):
         values = [child.build(leaves) for child in self.children]
         if self.kind == "key":
             (data,) = values
-            words = isinstance(data, Array) and (data.shape[-1:], data.dtype) == ((2,), np.uint32)
+            words = isinstance(data, Array) and data.shape[-1:] == (2,) and data.dtype == np.uint32
             require(words, "it has a random key that is not made of pairs of uint32")
             return KeyArray(data)
         if self.kind == "namedtuple":

@@ -76,8 +76,8 @@ def _to_half(x: Array, n: int) -> Array:
 @fused("last", "sizes", "axes", "norm")
 def _transformed(x: Array, last: _Kernel, sizes: Any, axes: Any, norm: Any) -> Array:
     inverse = last in (_backward, _to_real, _to_half)
-    steps = [(_backward if inverse else _forward, *pair) for pair in zip(sizes, axes)]
-    steps[-1] = last, sizes[-1], axes[-1]
+    others: list[_Kernel] = [_backward if inverse else _forward] * (len(axes) - 1)
+    steps = list(zip([*others, last], sizes, axes))
     # Real data comes first on the way in, and last on the way out.
     for kernel, n, axis in steps if last is _to_real else reversed(steps):
         x = move_axis(kernel(move_axis(x, axis, x.ndim - 1), n), x.ndim - 1, axis)

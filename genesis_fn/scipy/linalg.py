@@ -290,4 +290,4 @@ def toeplitz(c: Any, r: Any = None) -> Array:
     row = jnp.conj(column) if r is None else jnp.atleast_1d(r)
     offsets = jnp.arange(column.shape[-1])[:, None] - jnp.arange(row.shape[-1])
     below, above = column[..., jnp.maximum(offsets, 0)], row[..., jnp.maximum(-offsets, 0)]
-    return jnp.where(offsets >= 0, below, above)
+    return jnp.where(offsets >= 0, below, above)  # type: ignore[no-any-return]

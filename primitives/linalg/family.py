@@ -43,7 +43,7 @@ def routine(name: str, dtype: DType) -> Any:
 
 def nan_unless_finite(function: Callable[[NumpyArray], Any], a: NumpyArray) -> Any:
     """NumPy raises for the whole stack if one matrix has a NaN; here only that one fails."""
-    finite = np.isfinite(a).all((-2, -1))
+    finite = np.asarray(np.isfinite(a).all((-2, -1)))
     if finite.all():
         return function(a)
     results = function(np.where(finite[..., None, None], a, 0))

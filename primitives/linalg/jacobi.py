@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .. import elementwise as ew
-from ..complex import conj, real
+from ..complex import conj, hypot_p, real
 from ..control import while_p
 from ..core import Array, ArrayType, scalar, stage_closed
 from ..core.dtypes import BOOL, INT32
@@ -31,7 +31,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 
 
 def _rotation(
-    first: Array, second: Array, cross: Array, tolerance: float
+    first: Array, second: Array, cross: Array, *, tolerance: float
 ) -> tuple[Callable[[Array], Array], Array]:
     """The map that makes each `[[first, cross], [., second]]` diagonal, and which need it."""
     size, gap = abs(cross), (second - first) / 2
@@ -52,7 +52,7 @@ def _rotation(
 
 
 def _hypot(x: Array) -> Array:
-    return sqrt(1 + x * x)
+    return hypot_p.bind(ew.like(x, 1), x)
 
 
 def _next_round(x: Array) -> Array:
@@ -115,7 +115,7 @@ def eigh(a: Array) -> list[Array]:
     def round(a: Array, vectors: Array) -> list[Array]:
         cross = mx.as_row(mx.diagonal(part(_halves(a)[1], -2, 0, half)))
         first, second = _halves(mx.as_row(real(mx.diagonal(a))))
-        rotate, needed = _rotation(first, second, cross, float(np.finfo(a.dtype).eps))
+        rotate, needed = _rotation(first, second, cross, tolerance=float(np.finfo(a.dtype).eps))
         rows, columns = mx.grid(a)
         a = where(abs(rows - columns) == half, 0, rotate(adjoint(rotate(a))))
         return [_next_round(adjoint(_next_round(a))), _next_round(rotate(vectors)), needed]
@@ -138,7 +138,7 @@ def svd(a: Array, *, full: bool, vectors: bool) -> list[Array]:
     def round(a: Array, *right: Array) -> list[Array]:
         x, y = _halves(a)
         sums = [along(reduce_sum, z, -2) for z in (mx.squared(x), mx.squared(y), conj(x) * y)]
-        rotate, needed = _rotation(*sums, float(np.finfo(a.dtype).eps) * n**0.5)
+        rotate, needed = _rotation(*sums, tolerance=float(np.finfo(a.dtype).eps) * n**0.5)
         return [*(_next_round(rotate(z)) for z in (a, *right)), needed]
 
     rotated = _converged(round, a, *[mx.identity(a.shape, a.dtype)] * vectors)
