@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import optree
 
 from genesis_fn.primitives.core import error
-from genesis_fn.transforms.pytrees import NAMESPACE, flatten, leaf_paths
+from genesis_fn.transforms.pytrees import NAMESPACE, flatten, leaf_paths, unflatten_sorted
 
 __all__ = [
     "DictKey",
@@ -55,15 +55,9 @@ def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDe
     return flatten(tree, is_leaf)
 
 
-def _with_sorted_keys(node: Any) -> Any:
-    if type(node) is not dict:
-        return node
-    return {key: node[key] for key in optree.utils.total_order_sorted(node)}
-
-
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
     """The tree with this structure and these leaves. Its dicts iterate in the leaves' order."""
-    return treedef.traverse(leaves, _with_sorted_keys)
+    return unflatten_sorted(treedef, leaves)
 
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:

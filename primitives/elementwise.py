@@ -292,7 +292,9 @@ relu_p = Elementwise(
 abs_p = Elementwise(
     "abs", np.abs, "tl.abs({0})", lambda g, out, x: select(x >= 0, g, -g), kinds="iuf"
 )
-sign_p = Elementwise("sign", np.sign, "ops.sign({0})", None, kinds="iuf")
+sign_p = Elementwise(
+    "sign", lambda x: np.sign(x) + x.dtype.type(0), "ops.sign({0})", None, kinds="iuf"
+)
 floor_p = Elementwise("floor", np.floor, "tl.floor({0})", None, kinds="f")
 ceil_p = Elementwise("ceil", np.ceil, "tl.ceil({0})", None, kinds="f")
 round_p = Elementwise("round", np.rint, "libdevice.rint({0})", None, kinds="f")

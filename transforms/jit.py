@@ -5,6 +5,7 @@ import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import update_wrapper
+from operator import attrgetter
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -15,12 +16,16 @@ from genesis_fn.primitives.core import (
     Array,
     ArrayType,
     Concrete,
+    Device,
+    Executable,
     Program,
+    Tracer,
     dtypes,
     error,
     placement,
     stage,
     state,
+    unwrap,
     wrap,
 )
 
@@ -29,6 +34,7 @@ from .pytrees import (
     Flat,
     FlatFunction,
     Structure,
+    flatten,
     positional_names,
     take_apart,
     with_arguments,
@@ -86,6 +92,39 @@ class Traced(NamedTuple):
     weak: tuple[bool, ...] | None  # for each result, if any is
     donated: frozenset[int]  # positions among the program's inputs
 
+    def rebuild(self, results: Sequence[Array]) -> Any:
+        return self.result.unflatten(map(wrap, results, self.weak) if self.weak else results)
+
+
+class _Ready(NamedTuple):
+    """All that a call needs, for arguments of known types in known places."""
+
+    traced: Traced
+    run: Executable
+    device: Device
+    captured: list[Any]
+    elsewhere: list[int]  # the operands that must first be copied to the device
+
+
+_type_and_home = attrgetter("type", "home")
+
+
+def _as_arrays(leaves: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+    """Leaves as arrays, and a key for their kinds. NumPy arrays are left to be copied just once."""
+    arrays, kinds = list(leaves), []
+    for position, x in enumerate(leaves):
+        if isinstance(x, Concrete):
+            kinds.append(_type_and_home(x))
+        elif type(x) is np.ndarray and x.dtype in dtypes.KIND:
+            kinds.append((x.shape, x.dtype))
+        else:
+            try:
+                arrays[position], weak = unwrap(x)
+                kinds.append((*_type_and_home(arrays[position]), weak))
+            except (TypeError, AttributeError):  # tracing names the argument that is at fault
+                kinds.append(None)
+    return arrays, tuple(kinds)
+
 
 class _Selection(NamedTuple):
     """Some of a function's arguments, whether they are passed by position or by name."""
@@ -121,6 +160,7 @@ class Jitted:
         self._fun, self._static, self._donate = fun, static, donate
         self._has_static = any(static)
         self._traced: dict[Hashable, Traced] = {}
+        self._ready: dict[Hashable, _Ready] = {}
         self._lock = threading.Lock()
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -173,29 +213,58 @@ class Jitted:
         if traced is None:
             traced = self._trace(inputs, args, kwargs)
             if all(isinstance(value, Concrete) for value in traced.captured):
-                with self._lock:
-                    if len(self._traced) >= MOST_SIGNATURES:
-                        del self._traced[next(iter(self._traced))]
-                    self._traced[key] = traced
+                self._remember(self._traced, key, traced)
         return traced, traced.captured + inputs.arrays
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if state.settings.jit_disabled:
+        settings = state.settings
+        if settings.jit_disabled:
             return self._fun(*args, **kwargs)
+        if state.trace is not EAGER:
+            traced, operands = self.trace(*args, **kwargs)
+            return traced.rebuild(call(traced.program, operands))
+        dynamic, _, static = self._split(args, kwargs)
+        leaves, structure = flatten(dynamic)
+        try:
+            arrays, kinds = leaves, tuple(map(_type_and_home, leaves))
+        except AttributeError:
+            arrays, kinds = _as_arrays(leaves)
+        key = structure, kinds, static, settings
+        ready = self._ready.get(key)
+        if ready is None:
+            ready = self._prepare(key, args, kwargs)
+        traced, run, device, captured, elsewhere = ready
+        if elsewhere or captured:
+            arrays = captured + arrays
+            for position in elsewhere:
+                x = arrays[position]
+                arrays[position] = device.put(x) if type(x) is np.ndarray else device.adopt(x)
+        results = run(arrays)
+        for position in traced.donated:
+            arrays[position].delete()
+            if elsewhere and isinstance(given := leaves[position - len(captured)], Concrete):
+                given.delete()
+        return traced.rebuild(results)
+
+    def _prepare(self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> _Ready:
         traced, operands = self.trace(*args, **kwargs)
-        if (
-            state.trace is EAGER
-            and traced.donated
-            and all(isinstance(x, Concrete) for x in operands)
-        ):
-            device = placement(operands)
-            run = executable(traced.program, device, traced.donated)
-            results = run([device.adopt(x) for x in operands])
-            for position in traced.donated:
-                operands[position].delete()
-        else:
-            results = call(traced.program, operands)
-        return traced.result.unflatten(map(wrap, results, traced.weak) if traced.weak else results)
+        for x in operands:
+            if isinstance(x, Tracer):
+                raise x.leak("jit")
+            if not isinstance(x, Concrete):
+                raise error(TypeError, "jit", "arrays with values", x)
+        device, count = placement(operands), len(traced.captured)
+        run = executable(traced.program, device, traced.donated)
+        elsewhere = [n for n, x in enumerate(operands) if x.home is not device and n >= count]
+        ready = _Ready(traced, run, device, [device.adopt(x) for x in operands[:count]], elsewhere)
+        self._remember(self._ready, key, ready)
+        return ready
+
+    def _remember(self, cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+        with self._lock:
+            if len(cache) >= MOST_SIGNATURES:
+                del cache[next(iter(cache))]
+            cache[key] = value
 
     def explain(self, *args: Any, **kwargs: Any) -> Any:
         """The kernels that this call would run, with their source. Print it."""
@@ -205,6 +274,7 @@ class Jitted:
 
     def clear_cache(self) -> None:
         self._traced.clear()
+        self._ready.clear()
 
 
 def jit(
