@@ -151,8 +151,9 @@ def counting_loss(tokens, split, order):
     return min(-np.log(p).mean() for p in smoothed)
 
 
-def printable(text):
-    """Control characters from the user's file must not drive the terminal."""
+def printable(text, encoding):
+    """Characters from the user's file must neither drive the terminal nor fail to print."""
+    text = text.encode(encoding, "replace").decode(encoding)
     return "".join("?" if unicodedata.category(c) == "Cc" and c not in "\n\t" else c for c in text)
 
 
@@ -164,7 +165,7 @@ def train(params, key, tokens, split, size, options, console):
     windows = np.lib.stride_tricks.sliding_window_view(tokens, size.context + 1)
     held_out = jnp.asarray(windows[split - 1 :: size.context])
     most_steps = max(options.passes * split / (size.batch * size.context), REPORTS)
-    rng, state = np.random.default_rng(options.seed), adam(size.rate).init(params)
+    rng, state = np.random.default_rng(0), adam(size.rate).init(params)
 
     def batch():
         return windows[rng.integers(split - size.context, size=size.batch)]
@@ -210,7 +211,6 @@ def read_options(argv):
     add("--seconds", type=positive, help="most time to train (default: 25 on a GPU, else 60)")
     add("--passes", type=positive, default=40, help="most passes over the text (default: 40)")
     add("--sample", type=positive, default=400, help="characters to write (default: 400)")
-    add("--seed", type=np.uint32, default=0)
     options = parser.parse_args(argv)
 
     on_gpu = gf.default_backend() == "gpu"
@@ -234,7 +234,7 @@ def main(argv=None):
     tokens = tokens.astype(np.int32)
     split = len(text) - min(len(text) // 10, MOST_HELD_OUT) // size.context * size.context
 
-    init_key, train_key, key = random.split(random.key(int(options.seed)), 3)
+    init_key, train_key, key = random.split(random.key(0), 3)
     params = gf.jit(init_params, static_argnums=(1, 2))(init_key, size, len(alphabet))
     bigram, trigram = (counting_loss(tokens, split, order) for order in (2, 3))
     console.print(f"{split:,} characters to learn, {len(text) - split:,} held out")
@@ -249,7 +249,7 @@ def main(argv=None):
     for _ in range(math.ceil(options.sample)):
         window, key = write_one(params, window, key, size)
         written.append(chr(alphabet[np.asarray(window)[-1]]))
-    console.print(Panel(Text(printable("".join(written))), title="Sample"))
+    console.print(Panel(Text(printable("".join(written), console.encoding)), title="Sample"))
     console.print(
         f"Best held-out loss: [bold]{score:.3f}[/] nats a character "
         f"(bigram {bigram:.3f}, trigram {trigram:.3f})"

@@ -37,6 +37,10 @@ def test_the_sample_stays_text(tmp_path, capsys):
     assert "[/b]??" in out and "\x1b" not in out and "\x9b" not in out
 
 
+def test_what_the_terminal_cannot_encode_is_replaced():
+    assert train_gpt.printable("é勃\n", "latin-1") == "é?\n"
+
+
 def test_a_windows_file_reads_as_the_same_text(tmp_path):
     text = "naïve text\n" * 100
     (tmp_path / "text").write_text(text, encoding="utf-8-sig", newline="\r\n")
