@@ -87,3 +87,18 @@ def test_a_lane_whose_loop_has_ended_may_be_out_of_range(device):
     x, starts = f32([1.0, 2.0, 4.0]), i32([[0, 2], [50, 3], [7, 1]])
     close(gf.jit(both)(x, starts), [[7, 4], [0, 0], [0, 6]])
     close(gf.jit(gf.grad(lambda x: both(x, starts).sum()))(x), [1, 2, 3])
+
+
+@pytest.mark.parametrize("around", [lambda f: f, gf.checkpoint], ids=["plain", "nested"])
+@pytest.mark.parametrize("shared", [True, False])
+def test_only_active_lanes_have_their_indices_checked(around, shared):
+    x = f32([1.0, 2.0, 3.0])
+
+    def read(on, i):
+        return lax.cond(on, around(lambda: x[i]), lambda: 0.0)
+
+    run = gf.vmap(read, (0, None if shared else 0))
+    at = i32(7 if shared else [7, 7]) + 0
+    close(run(np.array([False, False]), at), [0.0, 0.0])
+    with pytest.raises(IndexError):
+        run(np.array([False, True]), at)

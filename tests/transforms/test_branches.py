@@ -98,7 +98,8 @@ def test_lanes_borrow_only_when_they_must():
     assert not borrows(jnp.prod, gf.grad)
     assert not borrows(lambda x: x @ x)
     assert borrows(lambda x: x @ x, gf.grad)
-    assert borrows(lambda x: x[x[0].astype(int)])
+    assert not borrows(lambda x: x[x[0].astype(int)])
+    assert borrows(lambda x: lax.while_loop(lambda y: y < 9, jnp.exp, x[0]))
 
 
 def test_a_loop_in_a_branch_does_not_run_for_ever_for_other_lanes(device):

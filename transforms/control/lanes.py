@@ -4,7 +4,7 @@ The others compute too, and their results are thrown away. That must not raise, 
 on their behalf, nor let a NaN of theirs into a gradient.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from genesis_fn.primitives.lanes import borrow_p, over_lanes
 from genesis_fn.primitives.reduce import reduce_max
 from genesis_fn.primitives.shape import zeros
 
+from ..batching import BatchTrace
 from ..closures import Closure, with_same_captured
 from ..forward import flat_jvp
 from ..programs import derived, inline, run_batched
@@ -29,19 +30,25 @@ def any_lane(flags: Array, first_axis: int = 0) -> Array:
     return reduce_max(flags, range(first_axis, flags.ndim))
 
 
-def _equations(program: Program) -> Iterator[Equation]:
-    for eq in program.equations:
-        yield eq
-        for nested in Program.within(eq.params):
-            yield from _equations(nested)
+def checks_indices(program: Program) -> bool:
+    return any(eq.primitive is checked_index_p for eq in program.equations)
 
 
 def can_fail(program: Program) -> bool:
-    """Whether operands that the program was not meant for could make it raise or never end."""
-    risky = checked_index_p, while_p, callback_p
-    return derived(
-        program, "can_fail", lambda: any(eq.primitive in risky for eq in _equations(program))
-    )
+    """Whether operands that the program was not meant for could make it raise or never end.
+
+    Its own indices do not count, since `_with_safe_indices` takes care of them lane by lane.
+    """
+
+    def risky(eq: Equation) -> bool:
+        if eq.primitive is checked_index_p:
+            return bool(eq.params["size"] == 0)
+        nested = Program.within(eq.params)
+        return eq.primitive in (while_p, callback_p) or any(
+            checks_indices(inner) or can_fail(inner) for inner in nested
+        )
+
+    return derived(program, "can_fail", lambda: any(map(risky, program.equations)))
 
 
 def ends_masks(program: Program) -> bool:
@@ -64,6 +71,27 @@ def chosen(active: Array, new: Sequence[Array], old: Sequence[Array]) -> list[Ar
     return [ew.select(over_lanes(active, x), x, y) for x, y in zip(new, old, strict=True)]
 
 
+def _with_safe_indices(
+    program: Program, active: Array, args: Sequence[Array], batched: Flags, maybe_none: bool
+) -> list[Array]:
+    """`all_batched`, with each index that no active lane asked for replaced by 0."""
+    size = active.shape[0]
+    if not checks_indices(program):
+        return all_batched(program, args, batched, size)
+    wanted = any_lane(active) if maybe_none else None
+    with BatchTrace(size) as trace:
+        lane = trace.join(active, True)
+
+        def apply(eq: Equation, operands: list[Array]) -> list[Array]:
+            if eq.primitive is checked_index_p:
+                asked = lane if trace.split(operands)[1][0] else wanted
+                operands = operands if asked is None else [ew.keep(asked, operands[0])]
+            return eq.primitive.bind_all(*operands, **eq.params)
+
+        results, has = trace.split(program(*map(trace.join, args, batched), apply=apply))
+    return spread(results, has, [True] * len(has), size)
+
+
 def on_active_lanes(
     program: Program, active: Array, args: Sequence[Array], batched: Flags, maybe_none: bool
 ) -> list[Array]:
@@ -78,10 +106,11 @@ def on_active_lanes(
         return x
 
     def plain() -> list[Array]:
-        return all_batched(program, args, batched, size)
+        return _with_safe_indices(program, active, args, batched, maybe_none)
 
     def borrowing() -> list[Array]:
-        return all_batched(program, list(map(lend, args, batched)), batched, size)
+        lent = list(map(lend, args, batched))
+        return _with_safe_indices(program, active, lent, batched, maybe_none)
 
     def skipped() -> list[Array]:
         return [zeros(t._replace(shape=(size, *t.shape))) for t in program.output_types]

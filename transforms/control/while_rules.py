@@ -22,6 +22,7 @@ from .lanes import (
     all_batched,
     any_lane,
     can_fail,
+    checks_indices,
     chosen,
     ends_masks,
     lane_by_lane,
@@ -67,7 +68,7 @@ def _batch(args: Sequence[Array], batched: Flags, **params: Any) -> tuple[list[A
         if in_step:
             results, has = run_batched(inline, body, fixed + carry, flags)
             return flow.spread(results, has, flags[consts:], size)
-        if has_lanes and not can_fail(body) and not ends_masks(body):
+        if has_lanes and not (can_fail(body) or checks_indices(body) or ends_masks(body)):
             return all_batched(body, fixed + carry, flags, size)  # it spares finished lanes already
         active = any_lane(running(carry), first_axis=1)
         moved = on_active_lanes(body, active, fixed + carry, flags, maybe_none=False)
