@@ -8,7 +8,7 @@ from typing import Any
 from genesis_fn.primitives.core import Array, error
 from genesis_fn.transforms.callbacks import effect
 from genesis_fn.transforms.jit import static_key
-from genesis_fn.transforms.pytrees import Structure, flatten, unflatten
+from genesis_fn.transforms.pytrees import Structure, flatten, unflatten_sorted
 
 __all__ = ["callback", "print"]
 
@@ -27,7 +27,9 @@ class _WithArrays:
 
     def __call__(self, *arrays: Any) -> None:
         rest = iter(arrays)
-        args, kwargs = unflatten(self.tree, (next(rest) if x is Array else x for x in self.leaves))
+        args, kwargs = unflatten_sorted(
+            self.tree, (next(rest) if x is Array else x for x in self.leaves)
+        )
         self.function(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:

@@ -4,49 +4,29 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from genesis_fn.primitives.core import Array, ShapeError, Weak, error, scalar, wrap
+from genesis_fn.primitives.core import Weak, error, scalar, wrap
 from genesis_fn.primitives.core.dtypes import INEXACT, KIND
-from genesis_fn.primitives.core.values import settle
 
-from .forward import DualTrace, Tangent, flat_jvp
+from .forward import DualTrace, flat_jvp
+from .linear_map import LinearMap, all_dense, directions
 from .pytrees import (
-    Flat,
     FlatFunction,
     argument_positions,
-    expect_structure,
     flatten,
     take_apart,
+    unflatten_sorted,
     with_arguments,
 )
-from .reverse import Tape, dense, flat_vjp
+from .reverse import Tape, flat_vjp
 
 
 def released(aux: Any, trace: Tape | DualTrace) -> Any:
     """`aux` without the trace's tracers. Its leaves need not be arrays."""
     leaves, structure = flatten(aux)
-    return structure.unflatten(
+    freed = (
         Weak(trace.primal(x.value)) if isinstance(x, Weak) else trace.primal(x) for x in leaves
     )
-
-
-def directions(op: str, what: str, tree: Any, primals: Flat) -> list[Tangent]:
-    """Tangents or cotangents from the user, checked against `primals` and in their dtypes."""
-    given = take_apart(op, tree, what)
-    expect_structure(op, what + "s", primals.structure, given.structure)
-    result: list[Tangent] = []
-    for leaf, (x, direction) in enumerate(zip(primals.arrays, given.arrays)):
-        if x.dtype not in INEXACT:
-            result.append(None)
-        elif x.shape != direction.shape or (KIND[direction.dtype], KIND[x.dtype]) == ("c", "f"):
-            expected = f"a {what} like {primals.label(leaf)}, which is {x.type}"
-            raise error(ShapeError, op, expected, direction.type)
-        else:
-            result.append(settle(direction, x.dtype))
-    return result
-
-
-def all_dense(values: Sequence[Any], like: Sequence[Array]) -> list[Array]:
-    return [dense(value, x.type) for value, x in zip(values, like)]
+    return unflatten_sorted(structure, freed)
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -55,11 +35,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     flat = FlatFunction("vjp", fun, inputs, has_aux)
     results, pull = flat_vjp(flat, inputs.arrays, tape=tape)
 
-    def pullback(cotangent: Any) -> Any:
-        pulled = pull(directions("vjp", "cotangent", cotangent, flat.result))
-        return inputs.rebuild(all_dense(pulled, inputs.arrays))[0]
-
-    pair = flat.result.rebuild(results), pullback
+    pair = flat.result.rebuild(results), LinearMap("vjp", pull, flat.result, inputs)
     return (*pair, released(flat.aux, tape)) if has_aux else pair
 
 

@@ -18,7 +18,7 @@ from genesis_fn.primitives.core import (
 )
 from genesis_fn.primitives.shape import add_batch, move_axis
 
-from .pytrees import Flat, FlatFunction, flatten, spread_prefix, take_apart
+from .pytrees import Flat, FlatFunction, flatten, spread_prefix, take_apart, unflatten_sorted
 
 
 class BatchTracer(Tracer):
@@ -122,8 +122,9 @@ def vmap(
 
         def with_shared(*slices: Any, **named: Any) -> Any:
             mapped_leaves = iter(flatten((slices, named))[0])
-            args, kwargs = structure.unflatten(
-                x if axis is None else next(mapped_leaves) for x, axis in zip(leaves, axes)
+            args, kwargs = unflatten_sorted(
+                structure,
+                (x if axis is None else next(mapped_leaves) for x, axis in zip(leaves, axes)),
             )
             return fun(*args, **kwargs)
 

@@ -23,7 +23,7 @@ from genesis_fn.primitives.core import (
 from genesis_fn.primitives.shape import reshape, with_batch
 
 from .control.lanes import lane_by_lane
-from .pytrees import Label, Structure, expect_structure, flatten, take_apart, unflatten
+from .pytrees import Label, Structure, expect_structure, flatten, take_apart, unflatten_sorted
 
 VMAP_METHODS = (None, "sequential", "sequential_unrolled", "expand_dims", "broadcast_all")
 
@@ -40,7 +40,7 @@ class HostFunction:
 
     def __call__(self, *arrays: NumpyArray) -> list[NumpyArray]:
         # Copies both ways: the callback may keep or change them, and programs reuse their buffers.
-        args, kwargs = unflatten(self.arguments, map(np.array, arrays))
+        args, kwargs = unflatten_sorted(self.arguments, map(np.array, arrays))
         with EAGER.resumed(HostArray.host):
             value = self.callback(*args, **kwargs)
         if self.result is None:

@@ -16,11 +16,11 @@ from genesis_fn.primitives.core import Array, Primitive, Program, Tracer, Var, e
 from genesis_fn.primitives.core.errors import LeakedTracerError
 from genesis_fn.primitives.core.values import settle
 
-from .autodiff import directions
 from .closures import Closure, interned, structure_key
 from .custom_rules import CLOSURE_HINT, CustomRule, custom_jvp_p, custom_vjp_p
 from .forward import DualTrace, Tangent, may_differentiate
 from .jit import static_key
+from .linear_map import directions
 from .programs import placeholders
 from .pytrees import (
     Flat,

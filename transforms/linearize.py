@@ -7,8 +7,9 @@ from genesis_fn.primitives.core import Array, Params, Primitive, Var, error, sta
 from genesis_fn.primitives.core.dtypes import INEXACT
 from genesis_fn.primitives.core.staging import StagedTracer, StagingTrace
 
-from .autodiff import all_dense, directions, released
-from .forward import DualTrace, flat_jvp
+from .autodiff import released
+from .forward import DualTrace, Tangent, flat_jvp
+from .linear_map import LinearMap, all_dense
 from .linearity import LinearTape
 from .programs import silenced
 from .pytrees import FlatFunction, take_apart
@@ -52,11 +53,10 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
         results, pushed = flat_jvp(flat, inputs.arrays, tangents, trace)
         program, residuals = staging.program(tangents, all_dense(pushed, results))
 
-    def derivative(*tangents: Any) -> Any:
-        given = all_dense(directions("linearize", "tangent", (tangents, {}), inputs), inputs.arrays)
-        return flat.result.rebuild(silenced(program)(*residuals, *given))
+    def derivative(given: Sequence[Tangent]) -> list[Array]:
+        return silenced(program)(*residuals, *all_dense(given, inputs.arrays))
 
-    pair = flat.result.rebuild(results), derivative
+    pair = flat.result.rebuild(results), LinearMap("linearize", derivative, inputs, flat.result)
     return (*pair, released(flat.aux, trace)) if has_aux else pair
 
 
@@ -69,9 +69,4 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[[Any], 
             raise error(TypeError, op, f"a floating {inputs.label(leaf)}", inputs.types[leaf])
     flat = FlatFunction(op, fun, inputs)
     pullback = LinearTape(op).transpose("the function", flat, [x.type for x in inputs.arrays])
-
-    def transposed(cotangent: Any) -> Any:
-        pulled = pullback(directions(op, "cotangent", cotangent, flat.result))
-        return inputs.rebuild(all_dense(pulled, inputs.arrays))[0]
-
-    return transposed
+    return LinearMap(op, pullback, flat.result, inputs)

@@ -23,17 +23,6 @@ def _with_sorted_keys(node: Any) -> Any:
     return {key: node[key] for key in optree.utils.total_order_sorted(node)}
 
 
-def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    """The tree with this structure and these leaves. Its dicts iterate in the leaves' order."""
-    return structure.traverse(leaves, _with_sorted_keys)
-
-
-def _with_sorted_keys(node: Any) -> Any:
-    if type(node) is not dict:
-        return node
-    return {key: node[key] for key in optree.utils.total_order_sorted(node)}
-
-
 def unflatten_sorted(structure: Structure, leaves: Iterable[Any]) -> Any:
     """Dicts come out sorted, so what a traced function does cannot depend on insertion order."""
     return structure.traverse(leaves, _with_sorted_keys)
@@ -95,7 +84,7 @@ class Flat(NamedTuple):
 
     def rebuild(self, arrays: Iterable[Array]) -> Any:
         """The same tree, weak where this one was, around other arrays."""
-        return unflatten(self.structure, map(wrap, arrays, self.weak))
+        return self.structure.unflatten(list(map(wrap, arrays, self.weak)))
 
     def as_arguments(self, values: Sequence[Array]) -> Any:
         """`rebuild`, naming each new tracer after its leaf for the sake of error messages."""
@@ -141,9 +130,7 @@ class FlatFunction:
                 expected = "a (result, aux) pair, as has_aux is true"
                 raise error(TypeError, self.op, expected, type(result).__name__)
             result, self.aux = result
-        flat = take_apart(self.op, result, "result")
-        # With its dicts sorted once here, `jit` can rebuild results by the quick `unflatten`.
-        self.result = flat._replace(structure=flatten(flat.rebuild(flat.arrays))[1])
+        self.result = take_apart(self.op, result, "result")
         return self.result.arrays
 
 

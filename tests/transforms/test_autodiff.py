@@ -1,6 +1,7 @@
 """`grad`, `vjp`, `jvp` and what is built on them."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -113,3 +114,15 @@ def test_linear_transpose():
     close(transposed(normal(5))[0], normal(5) @ gf.jacfwd(f)(normal(3)))
     with pytest.raises(TypeError, match="the function to be linear"):
         gf.linear_transpose(jnp.sin, 1.0)
+
+
+def test_pullbacks_and_derivatives_are_pytrees():
+    x, traces = f32([1.0, 2.0]), []
+    close(gf.jit(partial(gf.vjp, jnp.sin))(x)[1](x)[0], x * jnp.cos(x))
+    apply = gf.jit(lambda f, t: traces.append(1) or f(t))
+    for at in (x, 2 * x):
+        close(apply(gf.linearize(jnp.sin, at)[1], x), x * jnp.cos(at))
+    assert len(traces) == 1
+    _, pullbacks = lax.scan(lambda c, _: gf.vjp(jnp.square, c), f32(2.0), length=3)
+    slope, _ = lax.scan(lambda g, pull: (pull(g)[0], None), 1.0, pullbacks, reverse=True)
+    close(slope, 8 * 2.0**7)

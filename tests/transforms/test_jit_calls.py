@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -199,3 +200,15 @@ def test_a_wide_tree_hits_no_recursion_limit():
     tree = {n: np.full(2, n, np.float32) for n in range(10_000)}
     slopes = gf.jit(gf.grad(lambda t: sum(x @ x for x in t.values())))(tree)
     exact(np.stack(list(slopes.values())), 2 * np.stack(list(tree.values())))
+
+
+@pytest.mark.parametrize(
+    "through",
+    [gf.jit, gf.vmap, lambda f: partial(lax.map, f), lambda f: lambda x: gf.vjp(f, x)[0]],
+)
+def test_dicts_iterate_in_sorted_order_inside_and_afterwards(through):
+    def f(tree):
+        assert list(tree) == ["a", "b"]
+        return {"z": tree["a"], "y": tree["b"]}
+
+    assert list(through(f)({"b": f32([1.0]), "a": f32([2.0])})) == ["y", "z"]
