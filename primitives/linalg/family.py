@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,14 @@ def expect_matrices(a: ArrayType, square: bool = False) -> None:
 @cache
 def routine(name: str, dtype: DType) -> Any:
     """A LAPACK or BLAS routine. SciPy is slow to import, so it waits for the first."""
-    import scipy.linalg
-
-    find = scipy.linalg.get_blas_funcs if name == "trsm" else scipy.linalg.get_lapack_funcs
+    linalg = import_module("scipy.linalg")
+    find = linalg.get_blas_funcs if name == "trsm" else linalg.get_lapack_funcs
     return find(name, dtype=dtype)
+
+
+def scipy_if_faster(a: NumpyArray) -> Any:
+    """`scipy.linalg` for one large matrix, else None. NumPy always computes in double precision."""
+    return import_module("scipy.linalg") if a.ndim == 2 and min(a.shape) >= 64 else None
 
 
 def nan_unless_finite(function: Callable[[NumpyArray], Any], a: NumpyArray) -> Any:

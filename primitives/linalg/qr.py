@@ -11,7 +11,7 @@ from ..core import Array, ArrayType, NumpyArray, error
 from ..reduce import reduce_sum
 from ..shape import zeros
 from . import matrices as mx
-from .family import MatrixOp, expect_matrices
+from .family import MatrixOp, expect_matrices, scipy_if_faster
 from .matrices import adjoint, along, matmul, pick, triangle, where
 from .triangular import solve_from_right
 
@@ -59,6 +59,8 @@ def _qr_types(a: ArrayType, *, full: bool) -> list[ArrayType]:
 
 
 def _geqrf(a: NumpyArray, *, full: bool) -> Any:
+    if scipy := scipy_if_faster(a):
+        return scipy.qr(a, mode="full" if full else "economic", check_finite=False)
     return np.linalg.qr(a, "complete" if full else "reduced")
 
 

@@ -1,6 +1,7 @@
 """The eigendecomposition of a Hermitian matrix, and the singular value decomposition."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,20 @@ from ..core import Array, ArrayType, NumpyArray, dtypes, error
 from ..shape import zeros
 from . import jacobi
 from . import matrices as mx
-from .family import MatrixOp, expect_matrices, nan_unless_finite
+from .family import MatrixOp, expect_matrices, nan_unless_finite, scipy_if_faster
 from .matrices import adjoint, as_column, as_row, matmul, over_gaps, where
 
 
 def _eigh_types(a: ArrayType) -> list[ArrayType]:
     expect_matrices(a, square=True)
     return [ArrayType(a.shape[:-1], dtypes.real_part(a.dtype)), a]
+
+
+def _syevd(a: NumpyArray) -> Any:
+    scipy = scipy_if_faster(a)
+    return nan_unless_finite(
+        partial(scipy.eigh, driver="evd") if scipy else np.linalg.eigh, np.tril(a)
+    )
 
 
 def _eigh_pullback(gs: Sequence[Array | None], results: Sequence[Array], a: Array) -> Array:
@@ -32,7 +40,7 @@ def _eigh_pullback(gs: Sequence[Array | None], results: Sequence[Array], a: Arra
 eigh_p = MatrixOp(
     "eigh",
     _eigh_types,
-    lambda a: nan_unless_finite(np.linalg.eigh, np.tril(a)),
+    _syevd,
     jacobi.eigh,
     _eigh_pullback,
     stacked=True,
@@ -49,9 +57,8 @@ def _svd_types(a: ArrayType, *, full: bool, vectors: bool) -> list[ArrayType]:
 
 
 def _gesdd(a: NumpyArray, *, full: bool, vectors: bool) -> Any:
-    if vectors:
-        return nan_unless_finite(lambda x: np.linalg.svd(x, full), a)
-    return nan_unless_finite(lambda x: [np.linalg.svdvals(x)], a)
+    linalg = scipy_if_faster(a) or np.linalg
+    return nan_unless_finite(lambda x: linalg.svd(x, full) if vectors else [linalg.svdvals(x)], a)
 
 
 def _skew(x: Array) -> Array:

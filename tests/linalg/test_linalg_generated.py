@@ -159,6 +159,18 @@ def test_a_large_stack_of_small_matrices_on_the_cpu():
         close(linalg.cholesky(a), np.linalg.cholesky(a))
 
 
+def test_one_large_matrix_on_the_cpu():
+    a = positive(70, dtype=np.float32)
+    with gf.default_device("cpu"):
+        for mode in ("reduced", "complete"):
+            close(linalg.qr(a[:, :64], mode)[1], np.linalg.qr(a[:, :64], mode)[1])
+        values, vectors = linalg.eigh(a)
+        close(vectors * values @ vectors.T, a)
+        u, values, vh = linalg.svd(a[:64], full_matrices=False)
+        close((u * values @ vh, linalg.svdvals(a[:64])), (a[:64], values))
+        assert np.isnan(linalg.svdvals(a * np.nan)).all()
+
+
 ON_DEVICE = {
     "cholesky": (linalg.cholesky, np.linalg.cholesky),
     "inv": (linalg.inv, np.linalg.inv),
