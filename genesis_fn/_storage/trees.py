@@ -53,9 +53,13 @@ def _read_key(key: Any, depth: int) -> Hashable:
 
 
 @lru_cache(maxsize=256)
+def _numbered_tuple(count: int) -> Any:
+    return namedtuple("numbered", [f"_{n}" for n in range(count)], rename=True)
+
+
+@lru_cache(maxsize=256)
 def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
     """A named tuple class. `namedtuple` evaluates source made of its names, so it gets others."""
-    base = namedtuple("base", [f"_{n}" for n in range(len(fields))], rename=True)  # type: ignore[misc]
 
     def describe(self: Any) -> str:
         return f"{name}({', '.join(f'{k}={v!r}' for k, v in zip(fields, self))})"
@@ -67,7 +71,7 @@ def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
 
     members = {key: property(itemgetter(n)) for n, key in enumerate(fields)}
     methods = {"_fields": fields, "_replace": replace, "__repr__": describe, "__slots__": ()}
-    return type(name, (base,), members | methods)
+    return type(name, (_numbered_tuple(len(fields)),), members | methods)
 
 
 class Node(NamedTuple):

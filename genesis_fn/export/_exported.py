@@ -25,11 +25,13 @@ def _built(records: Sequence[Any], constants: Mapping[str, Array], *sizes: Any) 
     return Table(records, constants, dict(sizes)).entries[-1].closure
 
 
-def _flags(record: Any, count: int) -> list[bool]:
-    weak = field(record, "weak", list)
-    valid = len(weak) == count and all(type(flag) is bool for flag in weak)
-    require(valid, "its trees do not fit its program")
-    return weak  # type: ignore[no-any-return]
+def _tree(description: Any, name: str, leaves: int) -> tuple[Node, list[bool]]:
+    """The tree of the arguments or of the results, and which of its leaves are weak."""
+    record = field(description, name, dict)
+    node, weak = Node.from_json(record.get("tree")), field(record, "weak", list)
+    fits = len(weak) == len(node.paths()) == leaves and all(type(flag) is bool for flag in weak)
+    require(fits, f"its {name} do not fit its program")
+    return node, weak
 
 
 class Exported:
@@ -47,22 +49,11 @@ class Exported:
         self._types = program.input_types[len(captured) :]
         self._shapes = [x["shape"] for x in records[-1]["inputs"]]
 
-        arguments, results = (field(description, key, dict) for key in ("arguments", "results"))
-        self._arguments = Node.from_json(arguments.get("tree"))
-        self._results = Node.from_json(results.get("tree"))
+        self._arguments, self._weak_arguments = _tree(description, "arguments", len(self._types))
+        self._results, self._weak_results = _tree(description, "results", len(program.outputs))
+        kinds = [node.kind for node in (self._arguments, *self._arguments.children)]
+        require(kinds == ["tuple", "tuple", "dict"], "its arguments are not (args, kwargs)")
         self._paths = self._arguments.paths()
-        pair = self._arguments.kind == "tuple" and len(self._arguments.children) == 2
-        kinds = [child.kind for child in self._arguments.children]
-        require(pair and kinds == ["tuple", "dict"], "it has malformed arguments")
-        require(
-            all(type(k) is str for k in self._arguments.children[1].keys), "it has bad keywords"
-        )
-        self._weak_arguments = _flags(arguments, len(self._paths))
-        self._weak_results = _flags(results, len(self._results.paths()))
-        counts = len(self._weak_arguments), len(self._weak_results)
-        require(
-            counts == (len(self._types), len(program.outputs)), "its trees do not fit its program"
-        )
 
         self._conditions = field(description, "conditions", list)
         for condition in self._conditions:
@@ -133,7 +124,7 @@ class Exported:
                 raise error(ShapeError, _OP, expected, f"{where}; save it again with such sizes")
         return sizes
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         operands = self._operands(args, kwargs)
         with blamed_on(self._path):
             sizes = self._sizes(operands)

@@ -194,6 +194,7 @@ class Size(Symbolic):
     __rfloordiv__ = _arithmetic("rfloordiv", lambda a, b: a._divided(b, a))
     __mod__ = _arithmetic("mod", lambda a, b: a - a // b * b)
     __rmod__ = _arithmetic("rmod", lambda a, b: b - b // a * a)
+    __divmod__ = _arithmetic("divmod", lambda a, b: (a // b, a % b))
     __pow__, __rpow__ = _arithmetic("pow", _power), _arithmetic("rpow")
     __truediv__, __rtruediv__ = _arithmetic("truediv"), _arithmetic("rtruediv")
     __ge__ = _arithmetic("ge", lambda a, b: _not_negative(a - b))
