@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def fused(*static: str) -> Callable[[Function], Function]:
     """`jit` with these static arguments, so that an eager call stores no intermediates either."""
-    return lambda function: jit(function, static_argnames=static)  # type: ignore[no-any-return]
+    return lambda function: jit(function, static_argnames=static)
 
 
 def widened(x: Array) -> Array:
@@ -50,7 +50,9 @@ def floating(op: str, x: Any) -> Array:
 def integers(values: Any, count: int = 1) -> Shape:
     """A sequence of integers as a tuple; one integer stands for `count` of them."""
     sizes = as_sizes("sizes or axes", values)
-    return sizes if isinstance(values, Iterable) and getattr(values, "ndim", 1) else sizes * count
+    return (
+        sizes if isinstance(values, Iterable) and getattr(values, "ndim", True) else sizes * count
+    )
 
 
 def axes_of(op: str, axis: Any, x: Array) -> Shape:

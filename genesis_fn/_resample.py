@@ -25,6 +25,11 @@ def centres(count: int, step: float) -> NumpyArray:
     return (np.arange(count) + 0.5) * step - 0.5
 
 
+def averaging(weights: NumpyArray) -> NumpyArray:
+    """`weights`, scaled so that each row sums to 1."""
+    return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
+
+
 def picked(x: Array, axis: int, positions: NumpyArray) -> Array:
     rows = gather(move_axis(x, axis, 0), [constant(positions.astype(np.int32))])
     return move_axis(rows, 0, axis)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from genesis_fn._compose import floating, fused, integers
-from genesis_fn._resample import blended, centres, cubic, picked, triangle
+from genesis_fn._resample import averaging, blended, centres, cubic, picked, triangle
 from genesis_fn.lax.contraction import Precision, precision_name
 from genesis_fn.primitives.core import Array, NumpyArray, Shape, ShapeError, error, operand
 
@@ -55,7 +55,7 @@ def _resize(x: Array, shape: Shape, method: ResizeMethod, antialias: bool, preci
             continue
         width = max(old / new, 1) if antialias else 1
         weights = _KERNELS[method](abs(centres(new, old / new)[:, None] - np.arange(old)) / width)
-        x = blended(x, axis, weights / weights.sum(1, keepdims=True), precision)
+        x = blended(x, axis, averaging(weights), precision)
     return x
 
 

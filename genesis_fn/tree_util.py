@@ -316,7 +316,7 @@ def register_dataclass(
     Without the lists, a field is static if it has `metadata={"static": True}`.
     """
     op, is_dataclass = "register_dataclass", dataclasses.is_dataclass(nodetype)
-    declared = dataclasses.fields(nodetype) if is_dataclass else ()  # type: ignore[arg-type]
+    declared = dataclasses.fields(nodetype) if is_dataclass else ()
     fields = [field for field in declared if field.init and field.name not in drop_fields]
     if data_fields is None and meta_fields is None and is_dataclass:
         meta_fields = [field.name for field in fields if field.metadata.get("static")]

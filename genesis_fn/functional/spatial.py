@@ -9,7 +9,7 @@ import numpy as np
 from genesis_fn import lax
 from genesis_fn import numpy as jnp
 from genesis_fn._compose import expect_option, floating, fused, integers, widened
-from genesis_fn._resample import blended, centres, cubic, picked, triangle
+from genesis_fn._resample import averaging, blended, centres, cubic, picked, triangle
 from genesis_fn.lax.padding import dilated, one_each
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core import Array, NumpyArray, Shape, ShapeError, dtypes, error, operand
@@ -102,7 +102,7 @@ class _Pooling:
         """How many elements each window along one axis covers."""
         width = self.widths[axis]
         starts, margin = np.arange(positions) * self.strides[axis] - width, width * with_padding
-        return np.minimum(starts + self.sizes[axis], length + margin) - np.maximum(starts, -margin)  # type: ignore[no-any-return]
+        return np.minimum(starts + self.sizes[axis], length + margin) - np.maximum(starts, -margin)
 
 
 def max_pool2d(
@@ -150,15 +150,13 @@ def _weights(
     """The (new, old) matrix of one axis; new pixels are `step` old ones apart."""
     if mode == "area":
         rows, columns = np.arange(new)[:, None], np.arange(old)
-        weights = (columns >= rows * old // new) & (columns * new < (rows + 1) * old)
-        return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
+        return averaging((columns >= rows * old // new) & (columns * new < (rows + 1) * old))
     if corners:
         step = (old - 1) / max(new - 1, 1) * (new > 1)
     places = np.arange(new) * step if corners and not antialias else centres(new, step)
     if antialias:
         distance = abs(places[:, None] - np.arange(old)) / max(step, 1)
-        weights = cubic(distance, -0.5) if mode == "bicubic" else triangle(distance)
-        return weights / weights.sum(1, keepdims=True)  # type: ignore[no-any-return]
+        return averaging(cubic(distance, -0.5) if mode == "bicubic" else triangle(distance))
     taps = np.floor(places)[:, None].astype(int) + np.arange(-1, 3)
     distance, weights = abs(places[:, None] - taps), np.zeros((new, old))
     each = cubic(distance, -0.75) if mode == "bicubic" else triangle(distance)

@@ -119,7 +119,7 @@ def getitem(a: Any, index: Any) -> Array:
 
 def setitem(a: Any, index: Any, value: Any) -> Array:
     """A copy of `a` with `value` at `index`."""
-    return jnp.asarray(a).at[index].set(value)
+    return jnp.asarray(a).at[index].set(value)  # type: ignore[no-any-return]
 
 
 view = reshape

@@ -67,7 +67,7 @@ def round(x: Any, rounding_method: RoundingMethod = RoundingMethod.AWAY_FROM_ZER
 def clamp(min: Any, x: Any, max: Any) -> Array:
     """`x`, kept between `min` and `max`."""
     raised = jnp.where((x <= min) | (min != min), min, x)
-    return jnp.where((raised >= max) | (max != max), max, raised)
+    return jnp.where((raised >= max) | (max != max), max, raised)  # type: ignore[no-any-return]
 
 
 def _shift_right(x: Any, y: Any, kind: str) -> Array:
@@ -111,12 +111,12 @@ def bitcast_convert_type(operand: Any, new_dtype: Any) -> Array:
     """The same bits as another dtype. A narrower one adds a last axis; a wider one uses it up."""
     x, dtype = jnp.asarray(operand), dtypes.as_dtype(new_dtype)
     if x.itemsize > dtype.itemsize:
-        return x[..., None].view(dtype)  # type: ignore[no-any-return]
+        return x[..., None].view(dtype)
     if x.itemsize == dtype.itemsize:
         return ew.bitcast(unwrap(jnp.astype(x, x.dtype))[0], dtype)
     if x.shape[-1:] != (count := dtype.itemsize // x.itemsize,):
         raise error(ShapeError, "bitcast_convert_type", f"a last axis of size {count}", x.type, x)
-    return x.view(dtype)[..., 0]  # type: ignore[no-any-return]
+    return x.view(dtype)[..., 0]
 
 
 def select_n(which: Any, *cases: Any) -> Array:

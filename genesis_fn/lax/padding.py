@@ -20,7 +20,9 @@ def padded(x: Array, widths: Sequence[Sequence[int]], fill: Array | None = None)
         inside = shapes.pad(shapes.full(ArrayType(x.shape, dtypes.BOOL), True), growth)
         grown = ew.select(inside, grown, fill)
     sizes = [n + sum(want[:2]) - sum(got[:2]) for n, want, got in zip(grown.shape, widths, growth)]
-    return shapes.static_slice(grown, [max(-lo, 0) for lo, _, _ in widths], sizes)
+    return shapes.static_slice(
+        grown, [got[0] - want[0] for want, got in zip(widths, growth)], sizes
+    )
 
 
 def pad(operand: Any, padding_value: Any, padding_config: Sequence[Sequence[int]]) -> Array:

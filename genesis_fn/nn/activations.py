@@ -34,9 +34,7 @@ def tanh(x: Any) -> Array:
 
 
 def _softplus(x: Array) -> Array:
-    # Each side is the whole smooth function, so derivatives of every order are right at 0.
-    positive = x > 0
-    return ew.keep(positive, x) + ew.log1p_p.bind(ew.exp(ew.select(positive, -x, x)))
+    return ew.logaddexp_p.bind(x, ew.like(x, 0))
 
 
 def _clipped(x: Array, low: float, high: float) -> Array:

@@ -147,6 +147,6 @@ def orthogonal(scale: Any = 1.0, column_axis: int = -1, dtype: Any = None) -> In
         axis = canonical_axis("orthogonal", column_axis, len(shape))
         rows = shape[:axis] + shape[axis + 1 :]
         matrix = random.orthogonal(key, math.prod(rows), (), dtypes.accumulator(dtype), shape[axis])
-        return jnp.moveaxis(jnp.reshape(matrix, (*rows, shape[axis])), -1, axis) * scale
+        return jnp.moveaxis(jnp.reshape(matrix, (*rows, shape[axis])), -1, axis) * scale  # type: ignore[no-any-return]
 
     return _initializer(draw, dtype)

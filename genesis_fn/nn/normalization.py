@@ -107,7 +107,7 @@ def _standardize(
     def average(values: Array) -> Array:
         kept = values if where is None else ew.keep(_mask("standardize", where, x), values)
         total = _with_axes(reduce_sum(kept, axes), x.shape, axes)
-        return total / _count("standardize", wide, axes, where)
+        return total / _count("standardize", wide, axes, where)  # type: ignore[no-any-return]
 
     centred = wide - (average(wide) if mean is None else mean)
     if variance is None:

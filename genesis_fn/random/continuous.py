@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from genesis_fn import numpy as jnp
@@ -25,7 +24,7 @@ def uniform(
     key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0
 ) -> Array:
     """Uniform in [minval, maxval)."""
-    fraction = int(ml_dtypes.finfo(dtype).nmant)
+    fraction = int(jnp.finfo(dtype).nmant)
     source = np.dtype(np.uint8) if fraction < 8 else unsigned(dtype)
     bits = ew.cast(random_bits(key, shape, source), unsigned(dtype))
     one = int(np.ones((), dtype).view(unsigned(dtype)))
@@ -39,12 +38,12 @@ def uniform(
 
 def _open_interval(key: Any, shape: Any, dtype: DType) -> Array:
     """Uniform in (-1, 1)."""
-    return uniform(key, shape, dtype, float(ml_dtypes.finfo(dtype).epsneg) - 1, 1.0)
+    return uniform(key, shape, dtype, float(jnp.finfo(dtype).epsneg) - 1, 1.0)
 
 
 def _positive(key: Any, shape: Any, dtype: DType) -> Array:
     """Uniform in (0, 1)."""
-    return uniform(key, shape, dtype, float(ml_dtypes.finfo(dtype).tiny), 1.0)
+    return uniform(key, shape, dtype, float(jnp.finfo(dtype).tiny), 1.0)
 
 
 @sampler(kinds="fc")
@@ -98,7 +97,7 @@ def orthogonal(key: Any, n: int, shape: Any = (), dtype: Any = None, m: int | No
     m = n if m is None else m
     q, r = jnp.linalg.qr(normal(key, (*shape, max(n, m), min(n, m)), dtype))
     q = q * jnp.sign(jnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
-    return jnp.swapaxes(q, -1, -2) if n < m else q  # type: ignore[no-any-return]
+    return jnp.swapaxes(q, -1, -2) if n < m else q
 
 
 @sampler()
@@ -113,7 +112,7 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None
     expect_option("gumbel", "mode", mode, (None, "low", "high"))
     if mode != "high":
         return -ew.log(-ew.log(_positive(key, shape, dtype)))
-    info = ml_dtypes.finfo(dtype)
+    info = jnp.finfo(dtype)
     coarse, fine = uniform(key, (2, *shape), dtype)
     refined = coarse + float(info.eps) * fine + scalar(info.tiny, dtype)
     return -ew.log(-jnp.log1p(-ew.select(coarse >= 0.5, coarse, refined)))
@@ -136,7 +135,7 @@ def logistic(key: Any, shape: Any = (), dtype: Any = None) -> Array:
 @sampler()
 def cauchy(key: Any, shape: Any = (), dtype: Any = None) -> Array:
     """Standard Cauchy."""
-    u = uniform(key, shape, dtype, float(ml_dtypes.finfo(dtype).eps), 1.0)
+    u = uniform(key, shape, dtype, float(jnp.finfo(dtype).eps), 1.0)
     return jnp.tan(math.pi * (u - 0.5))
 
 

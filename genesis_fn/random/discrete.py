@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from genesis_fn import lax
@@ -70,7 +69,7 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> A
     if mode == "low":
         return uniform(key, shape, chance.dtype) < chance
     coarse, fine = uniform(key, (2, *shape), chance.dtype)
-    return fine * float(ml_dtypes.finfo(chance.dtype).eps) < chance - coarse
+    return fine * float(jnp.finfo(chance.dtype).eps) < chance - coarse
 
 
 @sampler(kinds="if")

@@ -23,7 +23,7 @@ from genesis_fn.primitives.core import (
 from genesis_fn.primitives.core.dtypes import INT64, UINT32, UINT64
 from genesis_fn.primitives.random import threefry_p
 from genesis_fn.primitives.shape import concatenate, full, iota, reshape, slice_axis, transpose
-from genesis_fn.tree_util import GetAttrKey, register_pytree_with_keys
+from genesis_fn.tree_util import GetAttrKey, register_pytree_with_keys, tree_map
 
 IMPLEMENTATION = "threefry2x32"
 
@@ -78,6 +78,22 @@ class KeyArray:
     def block_until_ready(self) -> "KeyArray":
         self.data.block_until_ready()
         return self
+
+    def __genesis_function__(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Lets `numpy.stack`, `where`, `reshape` and the like move keys: once for each word."""
+
+        def moved(word: int) -> Any:
+            def pick(x: Any) -> Any:
+                return x.data[..., word] if isinstance(x, KeyArray) else x
+
+            return function(
+                *tree_map(pick, args, is_leaf=lambda x: isinstance(x, KeyArray)), **kwargs
+            )
+
+        def joined(*words: Array) -> Any:
+            return wrap_key_data(_joined(words, typed=False))
+
+        return tree_map(joined, moved(0), moved(1))
 
     def __len__(self) -> int:
         if not self.shape:

@@ -59,7 +59,7 @@ def _series(a: Array, x: Array) -> Array:
 
     def going(state: Any) -> Array:
         n, term, total = state
-        return jnp.any(term > total * _TOLERANCE) & (n < _MOST_STEPS)  # type: ignore[no-any-return]
+        return jnp.any(abs(term) > abs(total) * _TOLERANCE) & (n < _MOST_STEPS)  # type: ignore[no-any-return]
 
     return lax.while_loop(going, step, (ew.like(a, 1), 1 / a, 1 / a))[2]  # type: ignore[no-any-return]
 
@@ -78,7 +78,7 @@ def _tail_over_density(a: Array, x: Array) -> Array:
 
 def _gamma_tail(a: Array, x: Array, *, upper: bool) -> Array:
     inside = (x > 0) & (x < math.inf)
-    safe = ew.select(inside, x, ew.like(x, 1))
+    safe = ew.select(inside & (a > 0), x, ew.like(x, 1))
     tail = ew.exp(a * ew.log(safe) - safe - _gammaln(a)) * _tail_over_density(a, safe)
     tail = ew.keep(inside & (a > 0) & (a < math.inf), tail)
     from_above = _is_upper(a, x) | (x == math.inf) | (a == 0)

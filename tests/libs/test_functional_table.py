@@ -170,5 +170,5 @@ def test_dropout_at_its_limits():
 
 @pytest.mark.parametrize("label", [4, -1])
 def test_a_class_out_of_range_raises(label, device):
-    with pytest.raises(IndexError, match="test_functional_table.py"):
+    with pytest.raises(IndexError, match="test_functional_table"):
         float(F.cross_entropy(LOGITS[:1], np.int32([label])))

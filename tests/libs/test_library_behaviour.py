@@ -50,6 +50,9 @@ def test_arrays_of_keys_act_like_arrays():
         == one_by_one
     )
     assert gf.vmap(random.key)(jnp.arange(3))[0] == KEY
+    assert (jnp.stack(list(keys), axis=-1) == keys.T).all()
+    assert (gf.jit(lambda a, b: jnp.array([a, b]))(*keys) == keys).all()
+    assert jnp.where(False, KEY, keys[0, 1]) == jnp.split(keys, 3, 1)[1][0, 0]
     with pytest.raises(IndexError):
         keys[0, 0, 0]
 

@@ -51,10 +51,10 @@ def logsf(x: Array, loc: Any = 0, scale: Any = 1) -> Array:
 @formula
 def ppf(q: Array, loc: Any = 0, scale: Any = 1) -> Array:
     """The inverse of `cdf`."""
-    return ndtri(q) * scale + loc
+    return ndtri(q) * scale + loc  # type: ignore[no-any-return]
 
 
 @formula
 def isf(q: Array, loc: Any = 0, scale: Any = 1) -> Array:
     """The inverse of `sf`."""
-    return -ndtri(q) * scale + loc
+    return -ndtri(q) * scale + loc  # type: ignore[no-any-return]
