@@ -4,12 +4,19 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from genesis_fn._compose import floating, fused, integers
-from genesis_fn._resample import averaging, blended, centres, cubic, picked, triangle
+from genesis_fn._resample import (
+    Table,
+    averaging,
+    blended,
+    centres,
+    counting,
+    cubic,
+    picked,
+    triangle,
+)
 from genesis_fn.lax.contraction import Precision, precision_name
-from genesis_fn.primitives.core import Array, NumpyArray, Shape, ShapeError, error, operand
+from genesis_fn.primitives.core import Array, Shape, ShapeError, error, operand
 
 __all__ = ["ResizeMethod", "resize"]
 
@@ -33,11 +40,15 @@ class ResizeMethod(enum.Enum):
         return names[s]
 
 
-def _lanczos(radius: int) -> Callable[[NumpyArray], NumpyArray]:
-    return lambda distance: np.sinc(distance) * np.sinc(distance / radius) * (distance < radius)
+def _lanczos(radius: int) -> Callable[[Table], Table]:
+    def kernel(distance: Table) -> Table:
+        sinc = distance.__array_namespace__().sinc
+        return sinc(distance) * sinc(distance / radius) * (distance < radius)
+
+    return kernel
 
 
-_KERNELS: dict[ResizeMethod, Callable[[NumpyArray], NumpyArray]] = {
+_KERNELS: dict[ResizeMethod, Callable[[Table], Table]] = {
     ResizeMethod.LINEAR: triangle,
     ResizeMethod.LANCZOS3: _lanczos(3),
     ResizeMethod.LANCZOS5: _lanczos(5),
@@ -51,11 +62,12 @@ def _resize(x: Array, shape: Shape, method: ResizeMethod, antialias: bool, preci
         if old == new:
             continue
         if method is ResizeMethod.NEAREST or new == 0:
-            x = picked(x, axis, (2 * np.arange(new) + 1) * old // max(2 * new, 1))
+            x = picked(x, axis, (2 * counting(new, old) + 1) * old // max(2 * new, 1))
             continue
-        width = max(old / new, 1) if antialias else 1
-        weights = _KERNELS[method](abs(centres(new, old / new)[:, None] - np.arange(old)) / width)
-        x = blended(x, axis, averaging(weights), precision)
+        distance = abs(centres(new, old / new)[:, None] - counting(old, new))
+        if antialias:  # shrinking widens the filter; asking `old > new` would pin symbolic sizes
+            distance = distance.clip(max=distance * new / old)
+        x = blended(x, axis, averaging(_KERNELS[method](distance)), precision)
     return x
 
 
