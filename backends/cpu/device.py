@@ -1,13 +1,11 @@
 """The CPU: eager ops go straight to NumPy."""
 
-import contextvars
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from genesis_fn.primitives.core import (
-    Array,
     ArrayType,
     Device,
     Executable,
@@ -19,10 +17,7 @@ from genesis_fn.primitives.core import (
     settings,
 )
 
-# NumPy keeps its error state in a context variable; running in a copy of this context silences
-# floating-point warnings for a tenth of the cost of `np.errstate`.
-QUIET = contextvars.Context()
-QUIET.run(np.seterr, all="ignore")
+from .runtime import QUIET
 
 
 class CpuDevice(Device):
@@ -43,19 +38,9 @@ class CpuDevice(Device):
         return HostArray(np.asarray(result, types[0].dtype), types[0], self)
 
     def compile(self, program: Program, donated: frozenset[int] = frozenset()) -> Executable:
-        return _Interpreted(program)
+        from .executable import CpuExecutable  # the compiler is imported on first use
 
-
-class _Interpreted:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def __call__(self, args: Sequence[Any]) -> list[Array]:
-        with settings(device=CPU):
-            return [HostArray(y.read(), y.type, CPU) for y in self.program(*args)]
-
-    def explain(self) -> Any:
-        return str(self.program)
+        return CpuExecutable(program, donated)
 
 
 CPU = HostArray.host = CpuDevice()

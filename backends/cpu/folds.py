@@ -1,0 +1,161 @@
+"""Rules for reductions and dots. Both go to BLAS wherever their operands' strides allow."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from genesis_fn.primitives import elementwise as ew
+from genesis_fn.primitives import reduce
+from genesis_fn.primitives.core import ArrayType, Equation, Primitive
+from genesis_fn.primitives.core.dtypes import FLOAT32, FLOAT64
+from genesis_fn.primitives.dot import Spec, dot_p
+
+from .block import Block, rule
+from .views import SHORT_AXIS, View, coalesced, long_axis_innermost, order_like
+
+LONGEST_BLAS_SUM = 4096  # beyond it, NumPy's pairwise sum is as fast and rounds less
+SHORTEST_VECDOT = 16
+SMALLEST_MATMUL = 48  # multiplications; below it, a BLAS call for each of a batch is too dear
+
+
+def fold(block: Block, combine: Primitive, out: View, x: View, axes: Sequence[int]) -> None:
+    """Write the reduction of `x` over `axes` to `out`."""
+    writer, ufunc, order = block.writer, combine.forward, x.order
+    spread = out.broadcast(x.shape, reduce.other_axes(len(x.shape), axes))
+    x, spread = coalesced([x.transposed(order), spread.transposed(order)])
+    folded = [axis for axis, stride in enumerate(spread.strides) if not stride]
+    kept = reduce.other_axes(len(x.shape), folded)
+    out, sizes = spread.transposed(kept), [x.shape[axis] for axis in folded]
+    count = math.prod(sizes)
+    if count <= SHORT_AXIS and (count <= 2 or out.size > 64):
+        moved = x.transposed([*folded, *kept])
+        total, *terms = (
+            moved.sliced(at, moved.shape, [1] * len(x.shape)).transposed(
+                range(len(at), len(x.shape))
+            )
+            for at in np.ndindex(*sizes)
+        )
+        for term in terms:
+            writer.apply(ufunc, out, total, term)
+            total = out
+        return writer.copy(out, total)
+    if combine is ew.add_p and x.dtype in (FLOAT32, FLOAT64) and len(folded) == 1 and kept:
+        rows = x.transposed([*kept, *folded])
+        if count <= LONGEST_BLAS_SUM and _suits_blas(rows):
+            return writer.call(np.matmul, rows, writer.constant(np.ones(count, x.dtype)), out)
+    dtype = writer.refer(x.dtype, "dtype") if x.dtype.kind in "biu" else "None"
+    return writer.call(f"{writer.refer(ufunc)}.reduce", x, str(tuple(folded)), dtype, out)
+
+
+@rule(reduce.reduce_sum_p, reduce.reduce_prod_p, reduce.reduce_max_p, reduce.reduce_min_p)
+def _reduction(block: Block, eq: Equation, /, *, axes: Sequence[int]) -> None:
+    assert isinstance(eq.primitive, reduce.Reduction)
+    x = block[eq.inputs[0]]
+    kept = x.transposed(reduce.other_axes(len(x.shape), axes))
+    out = block.new(eq.outputs[0], None if kept.repeats else kept.order)
+    fold(block, eq.primitive.combine, out, x, axes)
+
+
+def _suits_blas(matrices: View) -> bool:
+    (m, n), (down, across), item = (
+        matrices.shape[-2:],
+        matrices.strides[-2:],
+        matrices.dtype.itemsize,
+    )
+    if 1 in (m, n):
+        return m == n or down + across > 0
+    return (across == item and down >= n * item) or (down == item and across >= m * item)
+
+
+class _Labelled:
+    """An operand or the result of a dot, with a label for each axis."""
+
+    def __init__(self, view: View, labels: Sequence[int]) -> None:
+        self.view, self.labels = view, labels
+
+    def sorted(self, labels: Sequence[int]) -> list[int]:
+        """`labels` from the outermost in memory to the innermost."""
+        return [self.labels[axis] for axis in self.view.order if self.labels[axis] in labels]
+
+    def arranged(self, labels: Sequence[int], sizes: dict[int, int]) -> View:
+        strides = dict(zip(self.labels, self.view.strides))
+        return self.view.restrided([sizes[a] for a in labels], [strides.get(a, 0) for a in labels])
+
+    def matrices(self, groups: Sequence[Sequence[int]], sizes: dict[int, int]) -> View | None:
+        """A stack of matrices, if it is one already: `groups` are batch, rows and columns."""
+        view = self.arranged(list(itertools.chain(*groups)), sizes)
+        merged = [math.prod(sizes[label] for label in group) for group in groups[1:]]
+        result = view.reshaped([*view.shape[: len(groups[0])], *merged])
+        return result if result is not None and _suits_blas(result) else None
+
+    def as_matrices(
+        self, block: Block, groups: Sequence[Sequence[int]], sizes: dict[int, int]
+    ) -> View:
+        if (matrices := self.matrices(groups, sizes)) is not None:
+            return matrices
+        batch, rows, columns = groups
+        inner = self.sorted([*rows, *columns])[-1:]
+        wanted = [*batch, *columns, *rows] if set(inner) <= set(rows) else [*batch, *rows, *columns]
+        order = [self.labels.index(label) for label in wanted if label in self.labels]
+        matrices = _Labelled(block.copied(self.view, order), self.labels).matrices(groups, sizes)
+        assert matrices is not None
+        return matrices
+
+
+@rule(dot_p)
+def _dot(block: Block, eq: Equation, /, *, spec: Spec, **_: Any) -> None:
+    x, y = (_Labelled(block[atom], labels) for atom, labels in zip(eq.inputs, spec))
+    sizes, (var,) = spec.sizes(x.view.shape, y.view.shape), eq.outputs
+    batch, rows, columns = list(spec.batch), x.sorted(spec.rows), y.sorted(spec.columns)
+    inner = max(x, y, key=lambda operand: operand.view.size).sorted(spec.contracted)
+    count, m, k, n = (math.prod(sizes[a] for a in group) for group in (batch, rows, inner, columns))
+    if k == 1:
+        operands = [operand.arranged(spec.out, sizes) for operand in (x, y)]
+        return block.elementwise(np.multiply, var, operands)
+    if m == n == 1 or (count > 16 and m * n * k < SMALLEST_MATMUL):
+        return _sum_of_products(block, eq, x, y, inner, sizes)
+    last = long_axis_innermost(var.type.shape)[-1:]
+    if spec.out[last[0]] in rows:
+        x, y, rows, columns = y, x, columns, rows
+    groups = batch, rows, columns
+    wish = block.free_wish(var)
+    if wish is None or _Labelled(wish, spec.out).matrices(groups, sizes) is None:
+        wish = block.temporary(var.type, [spec.out.index(a) for a in itertools.chain(*groups)])
+    out = _Labelled(block.bind(var, wish), spec.out).as_matrices(block, groups, sizes)
+    left = x.as_matrices(block, (batch, rows, inner), sizes)
+    right = y.as_matrices(block, (batch, inner, columns), sizes)
+    return block.writer.call(np.matmul, *map(_with_unit_strides, (left, right, out)))
+
+
+def _with_unit_strides(matrices: View) -> View:
+    """NumPy checks even the stride of an axis of size 1 before it trusts BLAS with a matrix."""
+    (m, n), (down, across), item = (
+        matrices.shape[-2:],
+        matrices.strides[-2:],
+        matrices.dtype.itemsize,
+    )
+    across = across or item
+    strides = (*matrices.strides[:-2], down or n * across, across)
+    return View(
+        matrices.buffer, matrices.dtype, matrices.shape, strides, matrices.offset, matrices.moves
+    )
+
+
+def _sum_of_products(
+    block: Block, eq: Equation, x: _Labelled, y: _Labelled, inner: list[int], sizes: dict[int, int]
+) -> None:
+    (var,), rank = eq.outputs, eq.outputs[0].type.ndim
+    operands = [side.arranged([*eq.params["spec"].out, *inner], sizes) for side in (x, y)]
+    length, dtype = math.prod(sizes[label] for label in inner), var.type.dtype
+    rows: list[Any] = [view.reshaped([*var.type.shape, length]) for view in operands]
+    adjacent = all(row and row.strides[-1] == dtype.itemsize for row in rows)
+    if adjacent and dtype in (FLOAT32, FLOAT64) and (length >= SHORTEST_VECDOT or not rank):
+        return block.writer.call(np.vecdot, *rows, block.new(var))
+    full = operands[0].shape
+    products = block.temporary(ArrayType(full, dtype), order_like(full, operands))
+    block.writer.apply(np.multiply, products, *operands)
+    out = block.new(var, products.transposed(range(rank)).order)
+    return fold(block, ew.add_p, out, products, range(rank, len(full)))
