@@ -14,11 +14,11 @@ __all__ = [
 ]  # fmt: skip
 
 
-class extended(np.generic):  # type: ignore[misc]
+class extended(np.generic):
     """For `issubdtype`: the dtypes that NumPy does not have."""
 
 
-class prng_key(extended):  # type: ignore[misc]
+class prng_key(extended):
     """For `issubdtype`: the dtype of `random.key`."""
 
 

@@ -6,16 +6,19 @@ import typing as _typing
 
 from genesis_fn.primitives.core.array import numpy_api as _numpy_api
 
-from . import _floats, _indexing
+from . import _bits, _indexing
 from . import _ufunc_methods as _ufunc_methods
+from ._bits import *  # noqa: F403
 from ._constants import *  # noqa: F403
 from ._creation import *  # noqa: F403
 from ._floats import *  # noqa: F403
+from ._grids import *  # noqa: F403
 from ._inspection import __array_api_version__ as __array_api_version__
 from ._inspection import __array_namespace_info__ as __array_namespace_info__
 from ._mapping import *  # noqa: F403
 from ._matrices import *  # noqa: F403
 from ._padding import *  # noqa: F403
+from ._polynomials import *  # noqa: F403
 from ._products import *  # noqa: F403
 from ._reductions import *  # noqa: F403
 from ._series import *  # noqa: F403
@@ -38,4 +41,4 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 vars(_numpy_api).update(globals(), getitem=_indexing.getitem, At=_indexing.At)
-vars(_numpy_api).update(namespace=_sys.modules[__name__], view=_floats._view)
+vars(_numpy_api).update(namespace=_sys.modules[__name__], view=_bits._view)

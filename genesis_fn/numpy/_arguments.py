@@ -135,7 +135,7 @@ def as_size(op: str, value: Any) -> int:
 
 def as_sizes(op: str, values: Any) -> Shape:
     """One integer or several, as a tuple."""
-    several = isinstance(values, Iterable) and getattr(values, "ndim", 1)
+    several = isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
     return tuple([as_size(op, value) for value in (values if several else (values,))])
 
 
@@ -193,13 +193,18 @@ def known(op: str, value: Any, fix: str) -> NumpyArray:
         raise error(TracerError, op, "a value that can decide a shape", got, value) from None
 
 
-def elementwise(inexact: bool = False) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """For a function of arrays of one dtype: the result takes numbers too, and promotes them."""
+def elementwise(
+    inexact: bool = False, narrow: bool = False
+) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """For a function of arrays of one dtype: the result takes numbers too, and promotes them.
+
+    `narrow` is for one whose answer depends on the width: it sees weak values in their 32 bits.
+    """
 
     def decorate(function: Callable[..., Array]) -> Callable[..., Array]:
         @wraps(function)
         def wrapper(*args: ArrayLike) -> Array:
-            arrays, weak = promote(function.__name__, args, inexact)
+            arrays, weak = (common if narrow else promote)(function.__name__, args, inexact)
             return weaken(function(*align(function.__name__, arrays)), weak)
 
         return wrapper

@@ -51,8 +51,8 @@ from ._arguments import (
 
 __all__ = [
     "arange", "array", "asarray", "astype", "copy", "empty", "empty_like", "eye", "from_dlpack",
-    "full", "full_like", "geomspace", "identity", "indices", "linspace", "logspace", "meshgrid",
-    "ones", "ones_like", "tri", "zeros", "zeros_like",
+    "frombuffer", "full", "full_like", "geomspace", "identity", "indices", "linspace", "logspace",
+    "meshgrid", "ones", "ones_like", "tri", "zeros", "zeros_like",
 ]  # fmt: skip
 
 _Place = Device | str | None
@@ -186,6 +186,11 @@ def _import(x: Any) -> Array:
     return gpu.from_dlpack(x)  # type: ignore[no-any-return]
 
 
+def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:
+    """A vector with a copy of the bytes in `buffer`."""
+    return asarray(np.frombuffer(buffer, as_dtype(dtype), count, offset))
+
+
 def full(
     shape: Any, fill_value: ArrayLike, dtype: DTypeLike | None = None, *, device: _Place = None
 ) -> Array:
@@ -266,11 +271,11 @@ def arange(
 
     def make() -> Array:
         if not whole:  # NumPy rounds each value once, which float32 arithmetic would not
-            return _from_host(np.arange(start, stop, step, target))
+            return _from_host(np.arange(start, stop, step, dtype=target))
         count = stop - start if step == 1 else -((start - stop) // step)
         if count <= 0:
             return zeros(0, target)
-        wide = INT32
+        wide: DType = INT32
         if isinstance(count, int):
             last = start + (count - 1) * step
             if KIND[target] in "iu":

@@ -1,31 +1,28 @@
 """Rounding, classifying and taking apart floats, and functions composed from the ufuncs."""
 
 import math
-from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from genesis_fn.primitives import complex as cx
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape as sh
 from genesis_fn.primitives.core import Array, ArrayType, DType, ShapeError, dtypes, error, operand
-from genesis_fn.primitives.core.dtypes import BOOL, INEXACT, INT32, KIND
+from genesis_fn.primitives.core.dtypes import BOOL, INEXACT, INT32
 from genesis_fn.primitives.promotion import promote
-from genesis_fn.typing import ArrayLike, DTypeLike
+from genesis_fn.typing import ArrayLike
 
 from ._arguments import as_size, elementwise, inexact_operand, rearranges, refuse_out
 from ._creation import asarray
-from ._shapes import stack
+from ._types import finfo
 from ._ufuncs import absolute, arctan2, equal, maximum, sign, where
 
 __all__ = [
-    "allclose", "angle", "around", "array_equal", "array_equiv", "bitwise_count", "cbrt", "ceil",
-    "copysign", "deg2rad", "degrees", "fabs", "fix", "floor", "fmax", "fmin", "fmod", "frexp",
-    "gcd", "heaviside", "isclose", "iscomplex", "isfinite", "isinf", "isnan", "isneginf",
-    "isposinf", "isreal", "lcm", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "modf",
-    "nan_to_num", "nextafter", "rad2deg", "radians", "rint", "round", "signbit", "sinc", "spacing",
-    "trunc",
+    "allclose", "angle", "around", "array_equal", "array_equiv", "cbrt", "ceil", "copysign",
+    "deg2rad", "degrees", "fabs", "fix", "floor", "fmax", "fmin", "fmod", "frexp", "gcd",
+    "heaviside", "isclose", "iscomplex", "isfinite", "isinf", "isnan", "isneginf", "isposinf",
+    "isreal", "lcm", "ldexp", "log2", "log10", "logaddexp", "logaddexp2", "modf", "nan_to_num",
+    "nextafter", "rad2deg", "radians", "rint", "round", "signbit", "sinc", "spacing", "trunc",
 ]  # fmt: skip
 
 
@@ -39,7 +36,7 @@ def isnan(x: Array) -> Array:
     return x != x
 
 
-@elementwise()
+@elementwise(narrow=True)
 def isinf(x: Array) -> Array:
     """Whether `x`, or either part of it, is infinite."""
     if cx.is_complex(x):
@@ -47,7 +44,7 @@ def isinf(x: Array) -> Array:
     return abs(x) == math.inf if x.dtype in INEXACT else _never(x)
 
 
-@elementwise()
+@elementwise(narrow=True)
 def isfinite(x: Array) -> Array:
     """Whether `x` is neither infinite nor NaN."""
     if cx.is_complex(x):
@@ -55,13 +52,13 @@ def isfinite(x: Array) -> Array:
     return abs(x) < math.inf if x.dtype in INEXACT else ~_never(x)
 
 
-@elementwise()
+@elementwise(narrow=True)
 def isposinf(x: Array) -> Array:
     """Whether `x` is positive infinity."""
     return isinf(x) & (x > 0)
 
 
-@elementwise()
+@elementwise(narrow=True)
 def isneginf(x: Array) -> Array:
     """Whether `x` is negative infinity."""
     return isinf(x) & (x < 0)
@@ -132,7 +129,7 @@ def round(a: Array, decimals: int = 0, out: None = None) -> Array:
     """`a` rounded to `decimals` places, with ties to even."""
     refuse_out("round", out)
     decimals = as_size("round", decimals)
-    scale = 10 ** abs(decimals)
+    scale: int = 10 ** abs(decimals)
     if a.dtype in INEXACT:
         x, factor = ew.cast(a, dtypes.accumulator(a.dtype)), float(scale)
         if decimals == 0:
@@ -161,7 +158,7 @@ def modf(x: ArrayLike, /) -> tuple[Array, Array]:
     return copysign(where(isinf(x), 0, x - trunc(x)), x), trunc(x)
 
 
-@elementwise(inexact=True)
+@elementwise(inexact=True, narrow=True)
 def nextafter(x: Array, y: Array) -> Array:
     """The float next to `x` in the direction of `y`."""
     bits = _bits(ew.select(x == 0, copysign(ew.like(x, 0), y), x))
@@ -170,7 +167,7 @@ def nextafter(x: Array, y: Array) -> Array:
     return ew.select(isnan(x) | isnan(y), x + y, ew.select(x == y, y, moved))
 
 
-@elementwise(inexact=True)
+@elementwise(inexact=True, narrow=True)
 def spacing(x: Array) -> Array:
     """The distance from `x` to the next float away from 0."""
     return nextafter(x, copysign(ew.like(x, math.inf), x)) - x
@@ -178,7 +175,7 @@ def spacing(x: Array) -> Array:
 
 def _power_of_two(exponent: Array, dtype: DType) -> Array:
     """Exact, for an exponent in the normal range."""
-    info: Any = ml_dtypes.finfo(dtype)
+    info = finfo(dtype)
     biased = ew.cast(exponent + (info.maxexp - 1), np.dtype(f"i{dtype.itemsize}"))
     return ew.bitcast(biased << int(info.nmant), dtype)
 
@@ -199,7 +196,7 @@ def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """`m` and `e` such that `x == m * 2**e` and `0.5 <= abs(m) < 1`."""
     x = inexact_operand(x, "frexp")
-    info: Any = ml_dtypes.finfo(x.dtype)
+    info = finfo(x.dtype)
     lift = where(abs(x) < float(info.tiny), int(info.nmant), 0)  # makes a subnormal normal
     biased = ew.cast(_bits(abs(ldexp(x, lift))) >> int(info.nmant), INT32)
     exponent = ew.keep(isfinite(x) & (x != 0), biased - (info.maxexp - 2) - lift)
@@ -293,19 +290,6 @@ def fmin(x1: Array, x2: Array) -> Array:
     return ew.select((x1 < x2) | isnan(x2), x1, x2)
 
 
-def bitwise_count(x: ArrayLike, /) -> Array:
-    """The number of ones in the binary form of `abs(x)`, as uint8."""
-    x = operand(x, "bitwise_count")
-    if x.dtype in INEXACT:
-        raise error(TypeError, "bitwise_count", "integers", x.type, x)
-    bits = ew.cast(abs(x), np.dtype(f"u{x.itemsize}"))
-    ones = 256**x.itemsize - 1
-    for width in (1, 2, 4):  # add neighbouring fields, until each byte holds its own count
-        fields = ones // (2**width + 1)
-        bits = (bits & fields) + ((bits >> width) & fields)
-    return ew.cast(bits * (ones // 255) >> 8 * (x.itemsize - 1), np.dtype(np.uint8))
-
-
 @elementwise()
 def gcd(x1: Array, x2: Array) -> Array:
     """The greatest common divisor."""
@@ -332,7 +316,7 @@ def nan_to_num(
         return cx.complex_p.bind(*parts)
     if x.dtype not in INEXACT:
         return x
-    largest, result = float(ml_dtypes.finfo(x.dtype).max), x
+    largest, result = float(finfo(x.dtype).max), x
     highest, lowest = largest if posinf is None else posinf, -largest if neginf is None else neginf
     for found, value in ((isnan(x), nan), (x == math.inf, highest), (x == -math.inf, lowest)):
         result = where(found, asarray(value, x.dtype), result)
@@ -378,33 +362,6 @@ def array_equiv(a1: ArrayLike, a2: ArrayLike) -> Array:
         return equal(asarray(a1), asarray(a2)).all()
     except ShapeError:
         return asarray(False)
-
-
-def _view(a: ArrayLike, dtype: DTypeLike) -> Array:
-    """`Array.view`: the same bytes as another dtype, which scales the last axis."""
-    x, target = operand(a, "view"), dtypes.as_dtype(dtype)
-    if x.itemsize != target.itemsize and (not x.ndim or x.shape[-1] * x.itemsize % target.itemsize):
-        raise error(ValueError, "view", f"a last axis of whole {target} values", x.type, x)
-    if x.dtype == target:
-        return x
-    rows = (*x.shape[:-1], x.shape[-1] * x.itemsize // target.itemsize) if x.ndim else ()
-    if cx.is_complex(x):
-        return _view(
-            stack([cx.real(x), cx.imag(x)], -1).reshape(*x.shape[:-1], -1), target
-        ).reshape(rows)
-    if KIND[target] == "c":
-        parts = _view(x.reshape(x.shape or 1), dtypes.real_part(target)).reshape(*rows, 2)
-        return cx.complex_p.bind(parts[..., 0], parts[..., 1])
-    old, new = np.dtype(f"u{x.itemsize}"), np.dtype(f"u{target.itemsize}")
-    bits = ew.cast(x, old) if x.dtype == BOOL else ew.bitcast(x, old)
-    if old != new:
-        narrow, wide = sorted((old, new), key=lambda dtype: dtype.itemsize)
-        shifts = sh.iota((wide.itemsize // narrow.itemsize,), 0, wide) * (8 * narrow.itemsize)
-        if new == narrow:
-            bits = ew.cast(bits[..., None] >> shifts, new).reshape(rows)
-        else:
-            bits = (ew.cast(bits, new).reshape(*rows, shifts.size) << shifts).sum(-1, new)
-    return ew.cast(bits, BOOL) if target == BOOL else ew.bitcast(bits, target)
 
 
 around, fix, radians, degrees = round, trunc, deg2rad, rad2deg

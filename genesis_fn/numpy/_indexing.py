@@ -58,7 +58,7 @@ def as_index(value: Any, op: str) -> Array:
 def in_mode(index: Array, size: int, mode: str, wrap_negative: bool = True) -> Array:
     """`index` as `gather` and `scatter` take it. Only the mode "fill" leaves it out of range."""
     if mode == "raise":
-        if not wrap_negative:
+        if not wrap_negative:  # pushed below the range that counts from the end
             index = ew.select(index < 0, index - size, index)
         if isinstance(index, HostArray) and index.home is None and isinstance(size, int):
             checked = ix.check_index(index.data, size=size, site=user_source())
@@ -136,10 +136,14 @@ def _item(item: Any) -> Any:
     raise error(IndexError, "index", "integers, slices, ..., None or arrays", type(item).__name__)
 
 
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Array) and item.dtype == BOOL
+
+
 def _width(item: Any) -> int:
     """How many axes of the array an entry uses."""
-    if isinstance(item, Array) and item.dtype == BOOL:
-        return item.ndim
+    if _is_mask(item):
+        return len(item.shape)
     return int(item is not None and item is not ...)
 
 
@@ -158,19 +162,20 @@ def unraveled(flat: Array, shape: Shape) -> tuple[Array, ...]:
 
 def true_positions(op: str, mask: Array, fix: str) -> tuple[Array, ...]:
     """The coordinates at which a mask is true, found where the mask lives."""
-    if isinstance(mask, Concrete) and not isinstance(mask, HostArray) and not state.trace.stages:
+    on_accelerator = isinstance(mask, Concrete) and not isinstance(mask, HostArray)
+    if on_accelerator and mask.ndim and not state.trace.stages:
         return unraveled(first_true(mask.ravel(), int(mask.sum())), mask.shape)
     dtype = INT32 if mask.size < 2**31 else INT64
-    found = np.nonzero(known(op, mask, fix))
-    device = None if state.trace.stages else mask.device
-    return tuple(asarray(positions, dtype, device=device) for positions in found)
+    found = np.nonzero(np.atleast_1d(known(op, mask, fix)))
+    # Without a device of their own, positions go wherever the array that they index is.
+    return tuple(constant(positions.astype(dtype)) for positions in found)
 
 
 def _mask_positions(mask: Array, sizes: Shape) -> list[Array]:
     if mask.shape != sizes:
         raise error(IndexError, "index", f"a mask of shape {sizes}", mask.type, mask)
     fix = "Write where(mask, x, y), or x[nonzero(mask, size=n)] with a static n"
-    return list(true_positions("x[mask]", sh.reshape(mask, sizes or (1,)), fix))
+    return list(true_positions("x[mask]", mask, fix))
 
 
 class _Selection:
@@ -208,7 +213,7 @@ class _Selection:
             else:
                 advanced.append((place, len(sizes)))
                 lengths = x.shape[axis : axis + _width(item)]
-                if isinstance(item, Array) and item.dtype == BOOL:
+                if _is_mask(item):
                     arrays = _mask_positions(item, lengths)
                 else:
                     arrays = [as_index(item, "index")]
@@ -379,9 +384,19 @@ class Place:
         (x,), weak = common("at", [self._array])
         values = asarray(values) if isinstance(values, list | tuple) else values
         dtype = _working_dtype(x.dtype, unwrap(values, "at")[0].dtype, combine)
-        selection = _Selection(x, self._index, _as_mode(mode, "fill"), wrap_negative_indices)
-        updates = in_dtype(values, dtype, "at")
-        result = selection.write(ew.cast(x, dtype), updates, combine, unique_indices)
+        old, updates, mode = (
+            ew.cast(x, dtype),
+            in_dtype(values, dtype, "at"),
+            _as_mode(mode, "fill"),
+        )
+        mask = self._index
+        if not updates.shape and _is_mask(mask) and mask.shape == x.shape[: mask.ndim]:
+            # One value for all needs no positions, so the mask may be traced.
+            new = updates if combine == "set" else ix.COMBINERS[combine].bind(old, updates)
+            result = ew.select(sh.broadcast(operand(mask), x.shape, range(mask.ndim)), new, old)
+        else:
+            selection = _Selection(x, self._index, mode, wrap_negative_indices)
+            result = selection.write(old, updates, combine, unique_indices)
         return weaken(ew.cast(result, x.dtype), weak)
 
     def set(self, values: ArrayLike, **options: Any) -> Array:

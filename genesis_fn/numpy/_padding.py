@@ -66,7 +66,7 @@ def _margin(x: Array, axis: int, width: int, at_end: bool, mode: str, option: An
 
 
 @rearranges
-def pad(array: Array, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
+def pad(array: Array, /, pad_width: Any, mode: str = "constant", **kwargs: Any) -> Array:
     """`array` with `pad_width` more elements at each end of each axis, in one of NumPy's modes."""
     expect_among("pad", "mode", mode, *_OPTIONS)
     if unknown := kwargs.keys() - {name := _OPTIONS[mode]}:

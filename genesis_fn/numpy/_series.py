@@ -1,4 +1,4 @@
-"""Functions of sequences: running totals, differences, convolution, interpolation, polynomials."""
+"""Functions of sequences: running totals, differences, convolution and interpolation."""
 
 import math
 from collections.abc import Callable
@@ -35,7 +35,7 @@ from ._arguments import (
     refuse_out,
     summed_dtype,
 )
-from ._creation import arange, asarray
+from ._creation import asarray
 from ._products import matmul
 from ._shapes import broadcast_to, concatenate, moveaxis, ravel
 from ._sorting import argsort, searchsorted
@@ -44,8 +44,7 @@ from ._ufuncs import clip, where
 __all__ = [
     "bartlett", "blackman", "convolve", "correlate", "cumprod", "cumsum", "cumulative_prod",
     "cumulative_sum", "diff", "ediff1d", "gradient", "hamming", "hanning", "interp", "kaiser",
-    "nancumprod", "nancumsum", "polyadd", "polyder", "polymul", "polysub", "polyval", "trapezoid",
-    "unwrap",
+    "nancumprod", "nancumsum", "trapezoid", "unwrap",
 ]  # fmt: skip
 
 _Optional = ArrayLike | None
@@ -258,40 +257,6 @@ def interp(
         else:
             result = where(beyond, values[end] if given is None else given, result)
     return result
-
-
-def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int = 16) -> Array:
-    """The polynomial with coefficients `p`, highest power first, at `x`. It is always unrolled."""
-    (coefficients, at), _ = common("polyval", (p, x), inexact=True)
-    result = sh.zeros(at.type)
-    for coefficient in coefficients:
-        result = result * at + coefficient
-    return result
-
-
-def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The coefficients of the sum of two polynomials."""
-    longer, shorter = sorted(common("polyadd", (a1, a2))[0], key=lambda p: -len(p))
-    total: Array = longer.at[len(longer) - len(shorter) :].add(shorter)
-    return total
-
-
-def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The coefficients of the difference of two polynomials."""
-    return polyadd(a1, -operand(a2, "polysub"))
-
-
-def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
-    """The coefficients of the product of two polynomials."""
-    return convolve(a1, a2)
-
-
-def polyder(p: ArrayLike, m: int = 1) -> Array:
-    """The coefficients of the `m`th derivative of a polynomial."""
-    coefficients = inexact_operand(p, "polyder")
-    for _ in range(*as_shape("polyder", m)):
-        coefficients = coefficients[:-1] * arange(len(coefficients) - 1, 0, -1)
-    return coefficients
 
 
 def _window(name: str) -> Callable[..., Array]:

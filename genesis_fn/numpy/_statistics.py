@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from genesis_fn.primitives import complex as cx
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape as sh
@@ -26,16 +28,17 @@ from ._arguments import (
     refuse_out,
     stretched,
 )
-from ._creation import asarray, linspace, ones_like, zeros
+from ._creation import asarray, linspace, meshgrid, ones_like, zeros
 from ._indexing import as_index
-from ._shapes import atleast_2d, concatenate, expand_dims, ravel
+from ._shapes import atleast_2d, concatenate, expand_dims, ravel, stack
 from ._sorting import searchsorted, sort
 from ._ufuncs import clip, sqrt, where
 
 __all__ = [
-    "average", "bincount", "corrcoef", "cov", "histogram", "histogram_bin_edges", "median",
-    "nanargmax", "nanargmin", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile",
-    "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "percentile", "quantile",
+    "average", "bincount", "corrcoef", "cov", "histogram", "histogram2d", "histogram_bin_edges",
+    "histogramdd", "median", "nanargmax", "nanargmin", "nanmax", "nanmean", "nanmedian", "nanmin",
+    "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar", "percentile",
+    "quantile",
 ]  # fmt: skip
 
 _Optional = ArrayLike | None
@@ -236,7 +239,7 @@ def cov(
             weights = weights * stretched("cov", asarray(given, weights.dtype), weights.shape)
     total, lost = weights.sum(), int(not bias) if ddof is None else ddof
     freedom = total - lost * (1 if aweights is None else (weights * aweights).sum() / total)
-    gaps = x - average(x, 1, weights, keepdims=True)
+    gaps: Array = x - average(x, 1, weights, keepdims=True)
     return ((gaps * weights) @ cx.conj(gaps).T / freedom).squeeze()
 
 
@@ -294,8 +297,52 @@ def histogram(
     density: bool | None = None,
 ) -> tuple[Array, Array]:
     """The count, weight or density of `a` in each bin, and the edges. The last bin is closed."""
-    x, edges = ravel(inexact_operand(a, "histogram")), histogram_bin_edges(a, bins, range)
-    amounts = ones_like(x) if weights is None else ravel(inexact_operand(weights, "histogram"))
-    place = where(x == edges[-1], edges.size - 1, searchsorted(edges, x, "right"))
-    counts = bincount(place, amounts, length=edges.size)[1:]
-    return counts / (edges[1:] - edges[:-1]) / counts.sum() if density else counts, edges
+    weights = None if weights is None else ravel(weights)
+    counts, (edges,) = histogramdd(ravel(a)[:, None], [bins], [range], weights, density)
+    return counts, edges
+
+
+def histogramdd(
+    sample: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: _Optional = None,
+    density: bool | None = None,
+) -> tuple[Array, list[Array]]:
+    """`histogram` for points that are rows. `bins` and `range` may differ between columns."""
+    expect_ndim("histogramdd", points := inexact_operand(sample, "histogramdd"), 2, 2)
+    count = points.shape[1]
+    each = zip(
+        points.T,
+        bins if np.iterable(bins) else [bins] * count,
+        range or [None] * count,
+        strict=True,
+    )
+    edges = [histogram_bin_edges(*arguments) for arguments in each]
+    places = tuple(
+        where(x == own[-1], own.size - 1, searchsorted(own, x, "right")) - 1
+        for x, own in zip(points.T, edges)
+    )
+    amounts = (
+        ones_like(points[:, 0]) if weights is None else inexact_operand(weights, "histogramdd")
+    )
+    counts = zeros([own.size - 1 for own in edges], amounts.dtype)
+    counts = counts.at[places].add(amounts, mode="drop", wrap_negative_indices=False)
+    if density:
+        widths = meshgrid(*(own[1:] - own[:-1] for own in edges), sparse=True, indexing="ij")
+        counts = counts / counts.sum() / math.prod(widths)
+    return counts, edges
+
+
+def histogram2d(
+    x: ArrayLike,
+    y: ArrayLike,
+    bins: Any = 10,
+    range: Any = None,
+    weights: _Optional = None,
+    density: bool | None = None,
+) -> tuple[Array, ...]:
+    """`histogramdd` for two coordinates, giving the counts and each one's edges."""
+    bins = [bins, bins] if hasattr(bins, "__len__") and len(bins) != 2 else bins
+    counts, edges = histogramdd(stack([x, y], 1), bins, range, weights, density)
+    return counts, *edges

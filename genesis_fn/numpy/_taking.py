@@ -195,11 +195,12 @@ def nonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) ->
     mask = in_dtype(a, BOOL, "nonzero")
     expect_ndim("nonzero", mask, 1)
     if size is None:
-        return true_positions("nonzero", mask, "Pass size=n with a static n")
+        found = true_positions("nonzero", mask, "Pass size=n with a static n")
+        return tuple(asarray(positions, device=getattr(mask, "home", None)) for positions in found)
     flat = first_true(ravel(mask), *as_shape("nonzero", size))
     fills = fill_value if isinstance(fill_value, tuple) else (fill_value,) * mask.ndim
     pairs = zip(unraveled(flat, mask.shape), fills, strict=True)
-    return tuple(where(flat >= 0, found, 0 if fill is None else fill) for found, fill in pairs)
+    return tuple(where(flat >= 0, own, 0 if fill is None else fill) for own, fill in pairs)
 
 
 def flatnonzero(a: ArrayLike, *, size: int | None = None, fill_value: Any = None) -> Array:

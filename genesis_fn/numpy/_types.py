@@ -132,7 +132,7 @@ def isdtype(dtype: DTypeLike, kind: Any) -> builtins.bool:
 
 def finfo(dtype: ArrayLike | DTypeLike) -> Any:
     """The limits of a floating dtype."""
-    return ml_dtypes.finfo(result_type(dtype))
+    return ml_dtypes.finfo(result_type(dtype))  # type: ignore[no-untyped-call]
 
 
 def iinfo(dtype: ArrayLike | DTypeLike) -> Any:

@@ -1,6 +1,7 @@
 """Elementwise arithmetic, comparisons and logic."""
 
 import builtins
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +11,22 @@ import numpy as np
 from genesis_fn.primitives import complex as cx
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape as sh
-from genesis_fn.primitives.core import Array, ArrayType, Primitive, dtypes, error, operand, unwrap
+from genesis_fn.primitives.core import (
+    Array,
+    ArrayType,
+    DType,
+    Primitive,
+    Weak,
+    dtypes,
+    error,
+    operand,
+    unwrap,
+)
 from genesis_fn.primitives.core.dtypes import BOOL, INEXACT, INT32, INT64, KIND
 from genesis_fn.primitives.promotion import align, apply, promote
 from genesis_fn.typing import ArrayLike
 
-from ._arguments import common, elementwise, overridable, weaken
+from ._arguments import common, elementwise, in_dtype, overridable, weaken
 
 __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
@@ -151,6 +162,8 @@ def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
             x = ew.div(ew.like(x, 1), x) if count < 0 else x
             return weaken(_repeated_product(x, builtins.abs(count)), weak)
         y = ew.like(x, count)
+    elif isinstance(x2, float) and x2 == 2:
+        return weaken(ew.mul(x, x), weak)
     if x.dtype == BOOL:
         x, y = ew.cast(x, INT32), ew.cast(y, INT32)
     primitive = ew.pow_p if x.dtype in INEXACT else ew.integer_pow_p
@@ -164,19 +177,25 @@ def divmod(x1: ArrayLike, x2: ArrayLike, /) -> tuple[Array, Array]:
 
 def _compare(primitive: Primitive, x1: Any, x2: Any) -> Array:
     """Unlike arithmetic, a comparison takes an integer that the array's dtype cannot hold."""
-    (x, x_weak), (y, y_weak) = unwrap(x1, primitive), unwrap(x2, primitive)
-    if x_weak != y_weak and KIND[x.dtype] in "iu" and KIND[y.dtype] in "iu":
-        number, array = (x1, y) if x_weak else (x2, x)
-        if isinstance(number, int | np.integer):
-            limits = np.iinfo(array.dtype)
-            if not limits.min <= int(number) <= limits.max:
-                forward: Any = primitive.forward
-                side = 1 if number > 0 else -1
-                answer = forward(side, 0) if x_weak else forward(0, side)
-                return sh.full(ArrayType(array.shape, BOOL), answer)
-        elif array.dtype.itemsize < 8 and array.dtype != INT32:
-            x1, x2 = ew.cast(x, INT64), ew.cast(y, INT64)
+    for number, array in ((x1, x2), (x2, x1)):
+        strong = isinstance(array, Array | np.ndarray) and type(array) is not Weak
+        if not strong or array.dtype.kind not in "iu":
+            continue
+        if isinstance(number, int | np.integer) and int(number) not in _values(array.dtype):
+            forward: Any = primitive.forward
+            side = 1 if number > 0 else -1
+            answer = forward(side, 0) if number is x1 else forward(0, side)
+            return sh.full(ArrayType(array.shape, BOOL), answer)
+        # Beside int32 a traced number stays narrow: masks made of it must be cheap.
+        traced = type(number) is Weak and number.dtype.kind in "iu" and array.dtype != INT32
+        if traced and array.itemsize < 8:
+            return apply(primitive, in_dtype(x1, INT64, "compare"), in_dtype(x2, INT64, "compare"))
     return apply(primitive, x1, x2)
+
+
+@functools.cache
+def _values(dtype: DType) -> range:
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
 
 
 def equal(x: ArrayLike, y: ArrayLike, /) -> Array:

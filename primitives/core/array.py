@@ -185,8 +185,8 @@ class Array:
     ) -> Any:
         """Share host memory with another library. A device's arrays override this."""
         data = self.read("DLPack export")
-        # Consumers choke on reversed and repeated elements, and old ones on read-only memory.
-        strided = any(step <= 0 and n > 1 for step, n in zip(data.strides, data.shape))
+        # Some consumers refuse gaps, repeats and reversals, and old ones read-only memory.
+        strided = not data.transpose(np.argsort(data.strides)).flags.f_contiguous
         if strided or not (data.flags.writeable or (data.ndim and max_version and max_version[0])):
             if copy is False:
                 raise error(BufferError, "DLPack export", "memory that can be shared", "a view")

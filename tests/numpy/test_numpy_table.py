@@ -53,7 +53,7 @@ ELEMENTWISE = [
     *each("floor_divide remainder divmod fmod logaddexp logaddexp2 fmax fmin", M, N[:, :1]),
     *each("multiply divide power", Z, complexes(4)),
     *each("power float_power", POSITIVE, N),
-    *(row("power", M, n) for n in (0, 3, -2)),
+    *(row("power", M, n) for n in (0, 3, -2, 2.0)),
     row("power", INTS, COUNTS),
     row("power", 2, M),
     row("divide", INTS, COUNTS),
@@ -70,6 +70,9 @@ ELEMENTWISE = [
     *each("floor_divide remainder fmod", INTS, -COUNTS),
     *each("invert bitwise_count floor sin abs", INTS),
     *each("logical_and logical_or logical_xor", MASK, INTS),
+    row("packbits", MASK),
+    row("packbits", INTS > 0, 0, "little"),
+    row("unpackbits", INTS.astype("uint8"), 0, 26),
     *each("logical_not invert", MASK),
     *(row("round", M * 99, places) for places in (0, 1, -1)),
     *like_numpy(
@@ -110,6 +113,11 @@ CREATION = [
     row("identity", 2, bool),
     row("meshgrid", V, SHORT, COUNTS),
     row("meshgrid", V, SHORT, indexing="ij", sparse=True),
+    using("mgrid", lambda xp: [xp.mgrid[:2, 0:1:3j], xp.mgrid[1:7:2]]),
+    using("ogrid", lambda xp: xp.ogrid[:2, 1:4]),
+    using("r_", lambda xp, x: xp.r_[x, 1, 2:4], V),
+    using("c_", lambda xp, x: xp.c_[x, :5], V),
+    row("frombuffer", b"abcdef", "int16", offset=2),
     row("indices", (2, 3)),
     row("fromfunction", lambda i, j: i * 3 - j, (2, 3)),
     *like_numpy([*each("bartlett blackman hamming hanning", 5), row("kaiser", 5, 2.0)]),
@@ -198,6 +206,7 @@ REDUCTIONS = [
     *like_numpy([row("bincount", COUNTS, minlength=8)], jit=False),
     row("histogram", M, 3).but(grad=False),
     row("histogram", M, RISING, weights=POSITIVE, density=True).but(grad=False),
+    *like_numpy([row("histogram2d", V, W, (2, 3)), row("histogramdd", TALL, 2, density=True)]),
     row("histogram_bin_edges", M, 4, (0, 1)),
     *each("cumsum cumprod", floats(2, 19, low=0.5, high=1.5), 1),
     row("cumprod", np.array([2, 3, 0, 4, 0, 5], np.float32)),
@@ -236,6 +245,8 @@ SERIES = [
     row("polyval", SHORT, M),
     *each("polyadd polysub polymul", SHORT, V),
     row("polyder", V, 2),
+    row("polyint", SHORT, 2, 1.5),
+    *like_numpy([row("polyfit", V, W, 2, w=W * W + 1)], tolerance=1e-4),
 ]
 
 PRODUCTS = [
