@@ -255,10 +255,11 @@ integer_pow_p = Elementwise(
 
 
 def _euclid(x: Array, y: Array) -> Array:
-    x, y = abs_p.bind(x), abs_p.bind(y)
+    dtype = x.dtype  # worked unsigned, as the lowest integer has no signed magnitude
+    x, y = (cast(abs_p.bind(value), np.dtype(f"u{dtype.itemsize}")) for value in (x, y))
     for _ in range(12 * x.itemsize):  # the remainders shrink no slower than Fibonacci's numbers
         x, y = select(y == 0, x, y), x % y
-    return x
+    return cast(x, dtype)
 
 
 gcd_p = Elementwise("gcd", np.gcd, None, None, None, kinds=INTEGER, expand=_euclid)

@@ -38,6 +38,33 @@ def identity_of(combine: Primitive, dtype: DType) -> Any:
     return dtypes.extreme(dtype, highest=combine is ew.minimum_p)
 
 
+_RUN = 512  # the most terms that are added one after another
+
+
+def float_sum(x: NumpyArray, axes: Shape) -> Any:
+    """A sum whose error grows with the logarithm of its length, in the accumulator's dtype.
+
+    NumPy's does so only along contiguous memory; elsewhere a float32 count stops at 2**24.
+    """
+    wide = dtypes.accumulator(x.dtype)
+    shape = [x.shape[axis] for axis in other_axes(x.ndim, axes)]
+    for axis in axes:
+        rest = [own for own in axes if own >= axis]
+        contiguous = x.flags.c_contiguous and x.dtype == wide and len(rest) == x.ndim - axis
+        if contiguous or math.prod(x.shape[own] for own in rest) <= _RUN:
+            break
+        rows = np.moveaxis(x, axis, 0)
+        while len(rows) > _RUN:
+            whole = len(rows) // _RUN * _RUN
+            partial = np.add.reduce(
+                rows[:whole].reshape(_RUN, whole // _RUN, *rows.shape[1:]), 0, wide
+            )
+            partial[0] += np.add.reduce(rows[whole:], 0, wide)
+            rows = partial
+        x = np.expand_dims(np.add.reduce(rows, 0, wide), axis)
+    return np.add.reduce(x, axes, wide).reshape(shape)
+
+
 class Reduction(Primitive):
     """Folds `axes` with the elementwise op `combine`; 16-bit floats accumulate in float32."""
 
@@ -57,6 +84,8 @@ class Reduction(Primitive):
         return identity_of(self.combine, dtype)
 
     def _forward(self, x: NumpyArray, *, axes: Shape) -> Any:
+        if self.combine is ew.add_p and x.size > _RUN and x.dtype in dtypes.INEXACT:
+            return float_sum(x, axes).astype(x.dtype, copy=False)
         ufunc: Any = self.combine.forward
         wide = dtypes.accumulator(x.dtype)
         return ufunc.reduce(x, axes, wide, initial=self.identity(wide)).astype(x.dtype, copy=False)

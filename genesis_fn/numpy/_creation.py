@@ -31,6 +31,7 @@ from genesis_fn.primitives.core import (
     wrap,
 )
 from genesis_fn.primitives.core.dtypes import FLOAT32, INT32, KIND, as_dtype
+from genesis_fn.primitives.core.sizes import Symbolic
 from genesis_fn.primitives.core.values import converted
 from genesis_fn.primitives.promotion import common_dtype
 from genesis_fn.typing import ArrayLike, DTypeLike
@@ -85,7 +86,7 @@ def _stacked(nested: Any, dtype: DType) -> Array:
 
 
 def _from_nested(nested: Any, dtype: DType | None) -> Array:
-    items = list(leaves(nested))
+    items = [asarray(x) if isinstance(x, Symbolic) else x for x in leaves(nested)]
     sample = {type(x): x for x in items}
     numbers = {t for t in sample if issubclass(t, int | float | complex | np.number)}
     others = [x for x in items if type(x) not in numbers]
@@ -106,7 +107,7 @@ def _from_nested(nested: Any, dtype: DType | None) -> Array:
 def _convert(value: Any, dtype: DType | None) -> Array:
     if isinstance(value, list | tuple | range):
         return _from_nested(value, dtype)
-    if not isinstance(value, Array | int | float | complex | np.generic):
+    if not isinstance(value, Array | int | float | complex | np.generic | Symbolic):
         data = np.asarray(value)
         if data.dtype.kind in "OSU":
             raise error(TypeError, "array", "an array, a number or a list", type(value).__name__)
@@ -166,6 +167,8 @@ def astype(
     x: ArrayLike, dtype: DTypeLike | None, /, *, copy: bool = False, device: _Place = None
 ) -> Array:
     """`x` in `dtype`. Floats become integers by truncation, and saturate."""
+    if isinstance(x, Array) and not copy and device is None:
+        return in_dtype(x, as_dtype(dtype), "astype")
     return asarray(x, as_dtype(dtype), copy=copy or None, device=device)
 
 

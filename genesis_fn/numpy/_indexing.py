@@ -36,6 +36,7 @@ from genesis_fn.primitives.core import (
 from genesis_fn.primitives.core.dtypes import BOOL, INT32, INT64, KIND
 from genesis_fn.primitives.core.errors import TracerError
 from genesis_fn.primitives.core.sizes import Symbolic
+from genesis_fn.primitives.core.staging import StagingTrace
 from genesis_fn.primitives.core.types import row_major_strides
 from genesis_fn.primitives.cumulative import cumulative
 from genesis_fn.primitives.promotion import broadcast_shapes
@@ -55,14 +56,28 @@ def as_index(value: Any, op: str) -> Array:
     return ew.cast(x, dtypes.promote_types(x.dtype, INT32))
 
 
+def _may_be_skipped() -> bool:
+    """Whether a branch or a loop body is being staged, so that a bad index may never be used."""
+    trace = state.trace
+    while trace.stages:
+        if isinstance(trace, StagingTrace) and trace.name != "jit":
+            return True
+        trace = trace.parent
+    return False
+
+
 def in_mode(index: Array, size: int, mode: str, wrap_negative: bool = True) -> Array:
     """`index` as `gather` and `scatter` take it. Only the mode "fill" leaves it out of range."""
     if mode == "raise":
         if not wrap_negative:  # pushed below the range that counts from the end
             index = ew.select(index < 0, index - size, index)
         if isinstance(index, HostArray) and index.home is None and isinstance(size, int):
-            checked = ix.check_index(index.data, size=size, site=user_source())
-            return constant(checked.astype(INT32) if size < 2**31 else checked)
+            try:
+                checked = ix.check_index(index.data, size=size, site=user_source())
+                return constant(checked.astype(INT32) if size < 2**31 else checked)
+            except IndexError:
+                if not _may_be_skipped():
+                    raise
         return ix.checked_index_p.bind(index, size=size, site=user_source())
     if mode == "wrap":
         return index % size
@@ -205,11 +220,10 @@ class _Selection:
                 )
                 self.spans += spans
                 sizes += [span.size for span in spans]
-            elif not has_arrays and mode == "raise":
-                n = x.shape[axis]
-                if not (-n if wrap_negative else 0) <= item < n:
-                    raise ix.out_of_range(n, user_source(), item)
-                self.spans.append(_Span(item + n if item < 0 else item, 1))
+            elif (
+                not has_arrays and (-x.shape[axis] if wrap_negative else 0) <= item < x.shape[axis]
+            ):
+                self.spans.append(_Span(item + x.shape[axis] if item < 0 else item, 1))
             else:
                 advanced.append((place, len(sizes)))
                 lengths = x.shape[axis : axis + _width(item)]

@@ -10,7 +10,7 @@ from genesis_fn.primitives import complex as cx
 from genesis_fn.primitives import dot as contraction
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape as sh
-from genesis_fn.primitives.core import Array, DType, ShapeError, dtypes, error, operand
+from genesis_fn.primitives.core import Array, ArrayType, DType, ShapeError, dtypes, error, operand
 from genesis_fn.primitives.indexing import gather
 from genesis_fn.primitives.reduce import reduce_sum
 from genesis_fn.typing import ArrayLike, DTypeLike
@@ -140,6 +140,15 @@ def _ndim(x: ArrayLike) -> int:
     return getattr(x, "ndim", 0)
 
 
+def _plain_labels(x: ArrayType, y: ArrayType) -> tuple[_Labels, ...] | None:
+    """The labels of a matmul that needs no promotion or broadcasting, which saves eager time."""
+    if x.dtype != y.dtype or x.dtype == dtypes.BOOL or min(x.ndim, y.ndim) < 2:
+        return None
+    if x.shape[-1] != y.shape[-2] or y.shape[:-2] not in ((), x.shape[:-2]):
+        return None
+    return (*range(x.ndim - 1), "k"), (*range(y.ndim - 2), "k", "j"), (*range(x.ndim - 1), "j")
+
+
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
@@ -148,6 +157,10 @@ def matmul(
     preferred_element_type: DTypeLike | None = None,
 ) -> Array:
     """`a @ b`: the matrix product over the last two axes, broadcast over the others."""
+    if isinstance(a, Array) and isinstance(b, Array) and not (a.weak_type or b.weak_type):
+        labels = _plain_labels(a.type, b.type)
+        if labels and preferred_element_type is None:
+            return contraction.dot(a, b, labels, as_precision(precision))
     row, column = "i" * (_ndim(a) > 1), "j" * (_ndim(b) > 1)
     cores = row + "k", "k" + column, row + column
     return _batched("matmul", a, b, cores, precision, preferred_element_type)

@@ -266,11 +266,12 @@ def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
 
 def _split(op: str, x: Array, places: Any, axis: int, even: bool) -> list[Array]:
     axis = canonical_axis(op, axis, x.ndim, x)
-    length, places = x.shape[axis], known(op, places, "Split at Python or NumPy integers")
-    if places.ndim:
-        cuts = [0, *as_sizes(op, places), length]
-        spans = [range(length)[start:stop] for start, stop in itertools.pairwise(cuts)]
-        return [sh.slice_axis(x, axis, span.start, len(span)) for span in spans]
+    length = x.shape[axis]
+    if isinstance(places, Array):
+        places = known(op, places, "Split at Python or NumPy integers")
+    if np.iterable(places):
+        cuts = itertools.pairwise([None, *as_sizes(op, places), None])
+        return [x[(slice(None),) * axis + (slice(*cut),)] for cut in cuts]
     count = as_size(op, places)
     if count <= 0 or (even and length % count != 0):
         raise error(ShapeError, op, f"a number of sections that divides {length}", count, x)

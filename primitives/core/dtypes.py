@@ -31,7 +31,7 @@ _NARROWED: dict[DType, DType] = {INT64: INT32, FLOAT64: FLOAT32, COMPLEX128: COM
 
 def as_dtype(spec: Any) -> DType:
     """The supported dtype that `spec` names; Python's number types mean 32 bits, None float32."""
-    if isinstance(spec, type | str | None) and spec in _PYTHON_DEFAULTS:
+    if (spec is None or isinstance(spec, (type, str))) and spec in _PYTHON_DEFAULTS:
         return _PYTHON_DEFAULTS[spec]
     dtype: DType = np.dtype(spec)
     if dtype not in KIND:

@@ -128,6 +128,16 @@ def test_a_traced_index_out_of_range_raises_with_the_line(device, index):
             np.asarray(gf.jit(use)(X, index))
 
 
+@pytest.mark.parametrize("index", [7, np.array([7])])
+def test_a_static_index_in_a_branch_raises_only_if_the_branch_runs(cpu, index):
+    def read(x, taken):
+        return gf.lax.cond(taken, lambda: x[index].sum(), lambda: x.max())
+
+    assert gf.jit(read)(X, False) == X.max()
+    with pytest.raises(IndexError, match="out of range"):
+        gf.jit(read)(X, True)
+
+
 def test_negative_indices_can_be_made_out_of_range(cpu):
     x, options = jnp.arange(3.0), {"wrap_negative_indices": False}
     assert x.at[-1].get(mode="fill", fill_value=9, **options) == 9

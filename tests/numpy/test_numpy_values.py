@@ -162,6 +162,15 @@ def test_logarithms_are_exact_at_whole_powers():
     assert jnp.log10(np.float32(10.0 ** np.arange(9))).tolist() == list(range(9))
 
 
+@pytest.mark.parametrize("axes", [(0,), (0, 1), (0, 2), (1, 2), (0, 1, 2)])
+def test_long_sums_are_accurate_along_any_axis(axes):
+    with gf.default_device("cpu"):
+        for x in (floats(200_003, 2, 3, low=0.1, high=0.1001), floats(3, 600, 700, low=0.1)):
+            for view in (jnp.asarray(x), jnp.asarray(x.T).T):
+                np.testing.assert_allclose(view.sum(axes), x.sum(axes, np.float64), rtol=1e-5)
+        assert jnp.ones((20_000_000, 2)).sum(0).tolist() == [20_000_000] * 2
+
+
 def test_sixteen_bit_floats_accumulate_in_float32():
     x = jnp.full(4096, 300, "float16")
     assert (jnp.mean(x), jnp.std(x.at[::2].set(-300))) == (300, 300)
@@ -190,7 +199,7 @@ def test_running_totals_expand_to_what_numpy_computes(combine, size):
     ("primitive", "values"),
     [
         (ew.integer_pow_p, np.int32([-3, -1, 0, 1, 2, 7, 100, 2**30 + 1])),
-        (ew.gcd_p, np.int32([-12, 0, 18, 1836311903, 1134903170])),
+        (ew.gcd_p, np.int32([-(2**31), -12, 0, 1, 18, 1836311903, 1134903170])),
         (hypot_p, np.float32([0, -3, 4, 1e30, 1e-30, np.inf, np.nan])),
     ],
 )
