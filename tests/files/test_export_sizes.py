@@ -50,6 +50,8 @@ FUNCTIONS = {
         for method in ("nearest", "linear", "cubic", "lanczos3")
     ],
     "resize to a symbolic size": lambda x: gf.image.resize(x, (*x.shape[:2], x.shape[1]), "cubic"),
+    "shape as an array": lambda x: (jnp.asarray(x.shape), jnp.float32(x.shape[0])),
+    "split": lambda x: jnp.split(x, [1], 1),
     "statistics": lambda x: (x.mean(0), x.var((0, 1)), x.max(1), x.argmax(0), jnp.std(x)),
     "sizes as numbers": lambda x: (
         x / x.shape[0] * x.shape[1] ** -0.5 + jnp.sqrt(x.size) - 1 / x.size
