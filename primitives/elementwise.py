@@ -329,7 +329,7 @@ def _unary(name: str, forward: Rule, vjp: Rule, triton: str = "", **rules: Any) 
 
 
 exp_p = _unary("exp", np.exp, lambda g, out, x: mul(g, out))
-exp2_p = _unary("exp2", np.exp2, lambda g, out, x: g * out * math.log(2), "tl.exp2({0})")
+exp2_p = _unary("exp2", np.exp2, lambda g, out, x: g * out * math.log(2), "ops.exp2({0})")
 expm1_p = _unary("expm1", np.expm1, lambda g, out, x: g * exp(x))
 log_p = _unary("log", np.log, lambda g, out, x: div(g, x))
 log1p_p = _unary("log1p", np.log1p, lambda g, out, x: g / (1 + x))

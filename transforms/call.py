@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from genesis_fn.backends import observe
 from genesis_fn.primitives.core import (
     EAGER,
     Array,
@@ -24,7 +25,8 @@ def executable(
 ) -> Executable:
     key = device, donated
     if key not in program.derived:
-        program.derived[key] = device.compile(program, donated)
+        with observe.timed("compile", f"{len(program.equations)} ops"):
+            program.derived[key] = device.compile(program, donated)
     return program.derived[key]  # type: ignore[no-any-return]
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from genesis_fn.backends import observe
 from genesis_fn.primitives.core import (
     EAGER,
     Array,
@@ -211,7 +212,8 @@ class Jitted:
         key = inputs.structure, types, inputs.weak, static, state.settings
         traced = self._traced.get(key)
         if traced is None:
-            traced = self._trace(inputs, args, kwargs)
+            with observe.timed("trace", getattr(self._fun, "__name__", "function")):
+                traced = self._trace(inputs, args, kwargs)
             if all(isinstance(value, Concrete) for value in traced.captured):
                 self._remember(self._traced, key, traced)
         return traced, traced.captured + inputs.arrays

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from genesis_fn.primitives import elementwise as ew
@@ -11,7 +12,7 @@ from genesis_fn.primitives.core.dtypes import FLOAT64, KIND
 from genesis_fn.primitives.dot import Labels, Spec, dot, dot_p
 from genesis_fn.primitives.reduce import other_axes, reduce_max_p, reduce_sum, reduce_sum_p
 
-from .simplify import Rewrites, Simplifier
+from .simplify import Op, Rewrites, Simplifier
 
 MOST_FACTORS = 12
 
@@ -56,81 +57,88 @@ def _uncast(s: Simplifier, x: Array) -> Array:
     return x
 
 
-def _normalise_last(s: Simplifier, *args: Array, spec: Spec, precision: str, dtype: DType) -> Any:
-    """`softmax(x) @ v` divides after the dot, which then need not wait for the sum of the weights."""
-    for side, x in enumerate(args):
-        op = s.op(normalised := _uncast(s, x))
-        if op.primitive not in (ew.mul_p, ew.div_p) or not spec.contracted:
-            continue
-        weights, spread = op.args[0], s.op(op.args[1])
-        if (
-            s.op(weights).primitive not in (ew.exp_p, ew.exp2_p)
-            or spread.primitive is not shape.broadcast_p
-        ):
-            continue
-        labels = [spec[side][axis] for axis in spread.params["axes"]]
-        if set(labels) & set(spec.contracted) or not _is_shifted(s, weights):
-            continue
-        wide = dtypes.accumulator(dtypes.promote_types(dtype, weights.dtype))
-        operands = shape.replaced(args, side, ew.cast(weights, x.dtype))
-        total = dot(operands[0], operands[1], spec, precision, wide)
-        scale = arranged(ew.cast(spread.args[0], wide), labels, spec.out, total.shape)
-        result = ew.cast(op.primitive.bind(total, scale), dtype)
-        s.notes["average", id(normalised), id(args[1 - side])] = (
-            spec[side],
-            spec[1 - side],
-            spec.out,
-            result,
-        )
-        return result
-    return None
-
-
-def _is_shifted(s: Simplifier, weights: Array) -> bool:
-    """Whether `weights` is `exp(x - max(x))`: at most 1, so that an unscaled sum cannot overflow."""
-    op = s.op(s.op(weights).args[0])
+def _is_shifted(s: Simplifier, exponent: Array) -> bool:
+    """Whether `exponent` is `x - max(x)`, so that a sum of its exponentials cannot overflow."""
+    op = s.op(exponent)
     if op.primitive is ew.mul_p and (s.uniform(op.args[1]) or 0) > 0:
         op = s.op(op.args[0])
-    if (
-        op.primitive is not ew.sub_p
-        or (spread := s.op(op.args[1])).primitive is not shape.broadcast_p
-    ):
+    if op.primitive is not ew.sub_p or s.op(op.args[1]).primitive is not shape.broadcast_p:
         return False
-    peak = s.op(spread.args[0])
+    peak = s.op(s.op(op.args[1]).args[0])
     return peak.primitive is reduce_max_p and peak.args[0] is op.args[0]
 
 
-def _sum_through_average(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
-    """`sum(p * (g @ v.T))` is `sum(g * (p @ v))`. Attention's backward pass has that product."""
-    product = s.op(x)
-    for first, second in (
-        (product.args, product.args[::-1]) if product.primitive is ew.mul_p else ()
-    ):
-        op = s.op(_uncast(s, first))
-        for side, v in enumerate(op.args if op.primitive is dot_p else ()):
-            note = s.notes.get(("average", id(_uncast(s, second)), id(v)))
-            if note is None:
-                continue
-            spec, (p_labels, v_labels, out_labels, average) = op.params["spec"], note
-            pairs = {*zip(p_labels, spec.out), *zip(v_labels, spec[side])}
-            now = dict(pairs)
-            labels, kept = (
-                [now[a] for a in out_labels],
-                [spec.out[a] for a in other_axes(x.ndim, axes)],
-            )
-            g, g_labels = op.args[1 - side], spec[1 - side]
-            consistent = len(pairs) == len(now) == len(set(now.values()))
-            if (
-                consistent
-                and set(labels) == set(g_labels)
-                and set(kept) == set(spec.out) & set(labels)
-            ):
-                wide = dtypes.accumulator(x.dtype)
-                g = arranged(g, g_labels, labels, average.shape)
-                total, left = _summed(ew.cast(g, wide) * ew.cast(average, wide), labels, kept)
-                sizes = [x.shape[axis] for axis in other_axes(x.ndim, axes)]
-                return ew.cast(arranged(total, left, kept, sizes), x.dtype)
+def _softmax_in(s: Simplifier, x: Array) -> Op | None:
+    """The op that scales `exp(y - max(y))` by a broadcast value to give `x`, if one does."""
+    op = s.op(_uncast(s, x))
+    if op.primitive not in (ew.mul_p, ew.div_p):
+        return None
+    weights, scale = map(s.op, op.args)
+    fits = weights.primitive in (ew.exp_p, ew.exp2_p) and scale.primitive is shape.broadcast_p
+    return op if fits and _is_shifted(s, weights.args[0]) else None
+
+
+def _normalise_last(s: Simplifier, *args: Array, spec: Spec, precision: str, dtype: DType) -> Any:
+    """`softmax(x) @ v` divides after the dot, which then need not wait for the weights' sum."""
+    for side, x in enumerate(args):
+        if (op := _softmax_in(s, x)) is None or not spec.contracted:
+            continue
+        weights, spread = op.args[0], s.op(op.args[1])
+        labels = [spec[side][axis] for axis in spread.params["axes"]]
+        if set(labels) & set(spec.contracted):
+            continue
+        # The backward pass asks for the same product, perhaps with its axes in another order.
+        names = list(dict.fromkeys(spec[side] + spec[1 - side]))
+        left, right, out = ([names.index(a) for a in axes] for axes in (spec[side], spec[1 - side], spec.out))
+        key = "average", id(x), id(args[1 - side]), *right, frozenset(out), dtype
+        if key not in s.notes:
+            wide = dtypes.accumulator(dtypes.promote_types(dtype, weights.dtype))
+            operands = ew.cast(weights, x.dtype), args[1 - side]
+            total = dot(*operands, (left, right, out), precision, wide)
+            scale = arranged(ew.cast(spread.args[0], wide), labels, spec.out, total.shape)
+            s.notes[key] = out, ew.cast(op.primitive.bind(total, scale), dtype)  # type: ignore[union-attr]
+        order, average = s.notes[key]
+        return shape.transpose(average, [order.index(label) for label in out])
     return None
+
+
+def _sum_through_average(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
+    """`sum(p * (g @ v.T))` is `sum(g * (p @ v))`, a product that attention has anyway."""
+    product = s.op(x)
+    for first, p in permutations(product.args) if product.primitive is ew.mul_p else ():
+        op = s.op(_uncast(s, first))
+        if op.primitive is not dot_p or _softmax_in(s, p) is None:
+            continue
+        spec = op.params["spec"]
+        summed = {spec.out[axis] for axis in axes}
+        if summed not in (set(spec.rows), set(spec.columns)) or not spec.contracted:
+            continue
+        side = int(summed == set(spec.columns))
+        g, v, own = op.args[1 - side], op.args[side], spec[1 - side]
+        if 2 * g.size > x.size:
+            continue
+        average = dot(ew.cast(p, v.dtype), v, (spec.out, spec[side], own), op.params["precision"])
+        wide, kept = dtypes.accumulator(x.dtype), [a for a in spec.out if a not in summed]
+        total, left = _summed(ew.cast(g, wide) * ew.cast(average, wide), own, kept)
+        return ew.cast(shape.transpose(total, [left.index(label) for label in kept]), x.dtype)
+    return None
+
+
+def _sum_of_one_term(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
+    """Summing a one-hot row, such as the gradient of a looked-up label, only picks its value."""
+    op = s.op(x)
+    if op.primitive is not ew.select_p or len(axes) != 1 or s.uniform(op.args[2]) != 0:
+        return None
+    test, sizes = s.op(op.args[0]), [x.shape[axis] for axis in other_axes(x.ndim, axes)]
+    if test.primitive is not ew.equal_p or s.counted_axis(test.args[1]) != axes[0]:
+        return None
+    found = []
+    for operand in (test.args[0], op.args[1]):
+        spread = s.op(operand) if operand.shape else Op(shape.broadcast_p, [operand], {"axes": ()})
+        if spread.primitive is not shape.broadcast_p or axes[0] in spread.params["axes"]:
+            return None
+        found.append(arranged(spread.args[0], spread.params["axes"], other_axes(x.ndim, axes), sizes))
+    return ew.keep((found[0] >= 0) & (found[0] < x.shape[axes[0]]), found[1])
 
 
 class _Factor(NamedTuple):
@@ -217,5 +225,5 @@ def _factored_sum(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
 
 ALGEBRA: Rewrites = {
     dot_p: [_dot_of_views, _normalise_last],
-    reduce_sum_p: [lambda s, x, axes: None if axes else x, _sum_through_average, _factored_sum],
+    reduce_sum_p: [lambda s, x, axes: None if axes else x, _sum_through_average, _sum_of_one_term, _factored_sum],
 }

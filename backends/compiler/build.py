@@ -26,7 +26,7 @@ def weight(primitive: Primitive) -> int:
 
 
 def value(index: Node, dtype: DType) -> Node:
-    return make("value", (index,), None, dtype) if index.axes else constant(index.low, dtype)
+    return constant(index.low, dtype) if ix.is_fixed(index) else make("value", (index,), None, dtype)
 
 
 def as_index(node: Node) -> Node | None:
@@ -51,9 +51,9 @@ def _on_indices(primitive: Primitive, dtype: DType, *args: Node) -> Node | None:
         result = ix.affine([(first, 1), (last, 1 if primitive is ew.add_p else -1)])
     elif primitive is ew.neg_p:
         result = ix.shift(first, 0, -1)
-    elif primitive is ew.mul_p and not (first.axes and last.axes):
-        result = ix.shift(first, 0, last.low) if first.axes else ix.shift(last, 0, first.low)
-    elif primitive in (ew.floor_divide_p, ew.remainder_p) and not last.axes and last.low > 0:
+    elif primitive is ew.mul_p and any(map(ix.is_fixed, args)):
+        result = ix.shift(first, 0, last.low) if ix.is_fixed(last) else ix.shift(last, 0, first.low)
+    elif primitive in (ew.floor_divide_p, ew.remainder_p) and ix.is_fixed(last) and last.low > 0:
         result = ix.divide(first, last.low)[primitive is ew.remainder_p]
     elif primitive is ew.cast_p and KIND[dtype] in "iu":
         result = first

@@ -69,6 +69,10 @@ def fixed(value: int) -> Node:
 ZERO = fixed(0)
 
 
+def is_fixed(index: Node) -> bool:
+    return index.low == index.high
+
+
 def shift(index: Node, offset: int, factor: int = 1) -> Node:
     """`index * factor + offset`."""
     return affine([(index, factor)], offset)

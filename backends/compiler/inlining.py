@@ -146,7 +146,7 @@ def inlined_equations(
             inline = False
         elif demand.count > 1 or demand.repeated:
             limit = CHEAP // 4 if demand.repeated else CHEAP
-            inline = cost <= limit and traffic <= 1.25 * out.type.nbytes
+            inline = cost <= limit and traffic <= (1.25 if demand.count > 1 else 2) * out.type.nbytes
         else:
             inline = True
         if inline:

@@ -7,16 +7,17 @@ from typing import Any
 
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.control import scan_p, switch_p, while_p
-from genesis_fn.primitives.core import Atom, Equation, Program, Shape, Var
+from genesis_fn.primitives.core import ArrayType, Atom, Equation, Program, Shape, Var
 from genesis_fn.primitives.core.dtypes import BOOL, INT32, INT64, KIND
+from genesis_fn.primitives.dot import dot_p
 from genesis_fn.primitives.indexing import checked_index_p
-from genesis_fn.primitives.shape import concatenate_p
+from genesis_fn.primitives.shape import concatenate_p, replaced, slice_p
 
 from . import build
 from . import index as ix
 from .index import Index
 from .kernel import Kernel, Target, with_running_maxima
-from .lower import Lowering, Unfusable, lowers, offset_by, positions, unrolled_tail
+from .lower import Lowering, Steps, Unfusable, lowers, offset_by, positions, unrolled_tail
 from .nodes import FALSE, TRUE, Fold, Node, axes_of, constant, make, new_axis
 
 Reader = Callable[[Index], Node]
@@ -95,6 +96,31 @@ class _Body(Lowering):
             else:
                 raise Unfusable(f"its body has a {eq.primitive}")
         return self.readers[var](index)
+
+    def define(self, eq: Equation, index: Index, folded: Index | None = None) -> Steps:
+        for side, atom in enumerate(eq.inputs if eq.primitive is dot_p else ()):
+            joined = self.inlined.get(atom) if isinstance(atom, Var) else None
+            if joined is not None and joined.primitive is concatenate_p:
+                label = eq.params["spec"][side][joined.params["axis"]]
+                if label in eq.params["spec"].contracted:
+                    return self._dot_by_parts(eq, side, joined.inputs, label, index)
+        return super().define(eq, index, folded)
+
+    def _dot_by_parts(self, eq: Equation, side: int, parts: Sequence[Atom], label: int, index: Index) -> Steps:
+        """Tiles cannot be joined on chip, so a dot with a concatenation is a sum of dots."""
+        spec, other = eq.params["spec"], eq.inputs[1 - side]
+        axis, whole, start, total = spec[1 - side].index(label), other.type.shape, 0, None
+        for part in parts:
+            sizes = replaced(whole, axis, part.type.shape[spec[side].index(label)])
+            piece = Var(ArrayType(sizes, other.type.dtype))
+            params = {"starts": replaced((0,) * len(whole), axis, start), "steps": (1,) * len(whole)}
+            self.inlined[piece] = Equation(slice_p, (other,), (piece,), params, eq.source)
+            operands = (piece, part) if side else (part, piece)
+            term = yield from self.define(eq._replace(inputs=operands), index)
+            total = term if total is None else build.binary(ew.add_p, total, term)
+            start += sizes[axis]
+        assert total is not None
+        return total
 
     @staticmethod
     def _pattern(var: Atom, index: Index) -> Any:

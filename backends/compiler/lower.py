@@ -8,7 +8,7 @@ array under a `pad` or a `concatenate`; loads guard themselves, and the value is
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from genesis_fn.primitives import elementwise as ew
@@ -81,7 +81,7 @@ def on_tensor_cores(eq: Equation) -> bool:
 class Lowering:
     """Lowers variables for one kernel. Those in `inlined` are computed; `read` gives the rest."""
 
-    def __init__(self, inlined: Mapping[Var, Equation], uses: Counter[Atom]) -> None:
+    def __init__(self, inlined: dict[Var, Equation], uses: Counter[Atom]) -> None:
         self.inlined, self.uses = inlined, uses
         self.axes: list[Node] = []  # offered to inner folds, so that they share loads and loops
         self.memo: dict[tuple[Atom, Index], Node] = {}
@@ -162,6 +162,10 @@ def _operands(atoms: Sequence[Atom], index: Index) -> Generator[Any, Node, list[
 def _elementwise(lowering: Lowering, eq: Equation, index: Index) -> Steps:
     dtype = eq.outputs[0].type.dtype
     args = yield from _operands(eq.inputs, index)
+    if eq.primitive is ew.cast_p and dtype == FLOAT32 and args[0].applies(ew.cast_p):
+        (x,), (source,) = eq.inputs, args[0].args
+        if source.op == "dot" and x in lowering.inlined and lowering.uses[x] == 1:
+            return source  # it is never stored, so it need not be rounded
     if eq.primitive in (ew.add_p, ew.sub_p) and dtype in (FLOAT32, FLOAT64):
         # Decided from the program and not by the assembler, so every kernel rounds alike.
         for side, atom in enumerate(eq.inputs):

@@ -106,6 +106,8 @@ def _free_axes(op: str, args: tuple[Node, ...], attr: Any) -> frozenset[Node]:
     if op == "rename":
         old, new = renaming(args)
         return args[0].axes - axes_of(old) | axes_of(new)
+    if op == "running" and args[0].op == "accumulate":
+        return axes_of([args[0].attr, *args[1:]])
     if op == "result":
         outer_steps = frozenset(axis for axis in args[0].axes if axis.sequential)
         return axes_of(args[1].args[1:]) | outer_steps

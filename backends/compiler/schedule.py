@@ -34,10 +34,12 @@ from .lower import (
     unrolled_tail,
     window_starts,
 )
-from .nodes import TRUE, Node, axes_of, postorder
+from .nodes import FOLDS, TRUE, Node, axes_of, postorder
 
 MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles quick
+MOST_DOTS = 8
 MOST_CANDIDATES = 3
+ON_CHIP = 128
 SMALL = 4096  # bytes
 
 
@@ -70,7 +72,9 @@ class _Region(Lowering):
         self.members: dict[_Item, list[Node]] = {}
         self.written: dict[Var, _Item] = {}
         self.accesses: dict[Var, dict[Node, None]] = defaultdict(dict)
-        self.seconds, self.size, self.why_separate = 0.0, 0, ""
+        self.seconds, self.size, self.dots, self.why_separate = 0.0, 0, 0, ""
+        self.background = True
+        self.folded: set[Node] = set()
 
     def read(self, var: Var, index: Index) -> Node:
         load = super().read(var, index)
@@ -286,31 +290,38 @@ class _Scheduler:
         axes = tuple(map(ix.fresh, item.sizes))
         best.axes += [axis for axis in axes if axis is not ix.ZERO]
         stores = item.stores(best, axes)
-        seconds = self.target.seconds(Kernel(with_running_maxima(stores)))
+        slack = id(item.eq) in self.has_slack
+        seconds = self.target.seconds(Kernel(with_running_maxima(stores), background=slack))
         loads = [node for node in postorder(stores) if node.op == "load"]
         read = list(dict.fromkeys(load.attr for load in loads))
         # A kernel that runs beside the longest chain hides most of the time of its launch.
-        own, gain = (best, seconds), self.target.hidden_seconds * (id(item.eq) in self.has_slack)
+        own, gain = (best, seconds), self.target.hidden_seconds * slack
+        memo = best.memo
         for region in [] if alone else self.candidates(read):
+            kept = dict(region.memo), list(region.axes)
             try:
-                joined, total, new_axes = self.try_join(region, item, axes, loads, read)
+                joined, total = self.try_join(region, item, axes, loads, read)
+                if region.seconds + own[1] - total <= gain:
+                    raise Unfusable("one kernel would be slower than two")
+                gain = region.seconds + own[1] - total
+                best, stores, seconds, memo, new_axes = region, joined, total, region.memo, region.axes
             except Unfusable as reason:
                 own[0].why_separate = own[0].why_separate or str(reason)
-                continue
-            if region.seconds + own[1] - total > gain:
-                gain = region.seconds + own[1] - total
-                best, stores, seconds, extra = region, joined, total, new_axes
-            own[0].why_separate = own[0].why_separate or "one kernel would be slower than two"
+            region.memo, region.axes = kept
         if best is not own[0]:
-            best.axes += extra
+            best.memo, best.axes = memo, new_axes
+        best.background &= slack or not item.folded and best is not own[0]
         best.members[item], best.written[item.buffer], best.seconds = stores, item, seconds
         nodes = postorder(s for member in best.members.values() for s in member)
         best.size = len(nodes)
+        best.dots = sum(node.op == "dot" for node in nodes)
         for node in nodes:
+            if node.op in FOLDS:
+                best.folded |= node.attr.axes
             if node.op in ("load", "store"):
                 best.accesses[node.attr if node.op == "load" else node.attr[0]][node.args[0]] = None
         self.link(best, read, [item.buffer])
-        for var in read if item.whole else ():
+        for var in read:
             self.unread[var].discard(id(item.eq))
 
     def candidates(self, read: Sequence[Var]) -> list[_Region]:
@@ -333,8 +344,9 @@ class _Scheduler:
 
     def try_join(
         self, region: _Region, item: _Item, axes: Index, loads: Sequence[Node], read: Sequence[Var]
-    ) -> tuple[list[Node], float, list[Node]]:
-        if region.size > MOST_NODES:
+    ) -> tuple[list[Node], float]:
+        is_dot = item.eq is not None and item.eq.primitive is dot_p
+        if region.size > MOST_NODES or (is_dot and region.dots >= MOST_DOTS):
             raise Unfusable("the kernel before it is full")
         if item.buffer in region.written and region.written[item.buffer].eq is not item.eq:
             raise Unfusable("it replaces a value that the kernel writes")
@@ -353,25 +365,24 @@ class _Scheduler:
             if matched or load.attr in region.written:
                 shared += load.attr.type.nbytes
         largest = max(item.buffer.type.nbytes, *(var.type.nbytes for var in read))
-        is_dot = item.eq is not None and item.eq.primitive is dot_p
         if largest > SMALL and 8 * shared < largest and not (is_dot and shared > 8):
             raise Unfusable("it shares too little with the kernel before it")
+        # Reusing an axis that is on chip anyway keeps a chain of matmuls down to two of them.
+        idle = [a for a in region.axes if a in region.folded and a.size <= ON_CHIP and a not in axes_of(found.values())]
+        for axis in axes:
+            if axis not in found and (same := [a for a in idle if a.size == axis.size]):
+                idle.remove(found.setdefault(axis, same[0]))
         mapped = tuple(found.get(axis) or ix.fresh(axis.size) for axis in axes)
         kept = len(axes) - len(item.folded)
         if axes_of(mapped[:kept]) & axes_of(mapped[kept:]):
             raise Unfusable("it sums over a part of one of the kernel's axes")
-        new_axes = [m for axis, m in zip(axes, mapped) if axis not in found and m is not ix.ZERO]
-        before = list(region.axes)
-        region.axes += new_axes
-        try:
-            stores = item.stores(region, mapped)
-            new_axes = region.axes[len(before) :]
-        finally:
-            region.axes[:] = before
-        kernel = Kernel(with_running_maxima([*self.needed(region, item), *stores]))
-        return stores, self.target.seconds(kernel), new_axes
+        region.axes += [m for axis, m in zip(axes, mapped) if axis not in found and m is not ix.ZERO]
+        stores = item.stores(region, mapped)
+        statements = with_running_maxima([*self.needed(region, item, read), *stores])
+        background = region.background and (id(item.eq) in self.has_slack or not item.folded)
+        return stores, self.target.seconds(Kernel(statements, background=background))
 
-    def needed(self, region: _Region, joining: _Item | None = None) -> list[Node]:
+    def needed(self, region: _Region, joining: _Item | None = None, read: Sequence[Var] = ()) -> list[Node]:
         """The region's stores that something outside it reads."""
         inside = {id(joining.eq)} if joining else set()
         return [
@@ -379,7 +390,7 @@ class _Scheduler:
             for item, stores in region.members.items()
             if item.buffer in self.outputs
             or any(reader is not region for reader in self.readers[item.buffer])
-            or self.unread[item.buffer] - inside
+            or self.unread[item.buffer] - (inside if item.buffer in read else set())
             for store in stores
         ]
 
@@ -389,7 +400,8 @@ class _Scheduler:
         lowered = (self.inlined[var] for var, _ in region.memo if var in self.inlined)  # type: ignore[index]
         equations = [*lowered, *(item.eq for item in region.members if item.eq is not None)]
         distinct = list({id(eq): eq for eq in equations}.values())
-        return Kernel(with_running_maxima(self.needed(region)), distinct, region.why_separate)
+        statements = with_running_maxima(self.needed(region))
+        return Kernel(statements, distinct, region.why_separate, background=region.background)
 
 
 _EFFECTS: Any = object()  # stands for the buffer that every op with an effect writes

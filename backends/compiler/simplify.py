@@ -49,6 +49,13 @@ class Simplifier(StagingTrace):
         op = self.op(x)
         return known(op.args[0] if op.primitive is shape.broadcast_p else x)
 
+    def counted_axis(self, x: Array) -> int | None:
+        """The axis along which `x` counts from 0, if that is all it does."""
+        op, axis = self.op(x), 0
+        if op.primitive is shape.broadcast_p and len(op.params["axes"]) == 1:
+            op, axis = self.op(op.args[0]), op.params["axes"][0]
+        return axis if op.primitive is shape.iota_p else None
+
     def emit(self, primitive: Primitive, *args: Array, **params: Any) -> Any:
         """Record an op without rewriting it."""
         result = super().process(primitive, args, params)
@@ -228,6 +235,21 @@ def _joined_pads(s: Simplifier, x: Array, y: Array) -> Array | None:
     return shape.pad(joined, shape.replaced(before, axis, (low, high, 0)))
 
 
+def _update_in_place(s: Simplifier, *args: Array) -> Array | None:
+    """`total + scatter(zeros)` updates `total`, so the gradient of `x[i]` in a loop is not O(n)."""
+    for total, sparse in (args, args[::-1]):
+        op = s.op(sparse)
+        if total.type != sparse.type or not op.args or s.uniform(op.args[0]) != 0:
+            continue
+        if op.primitive is indexing.scatter_p and op.params["combine"] == "add":
+            return indexing.scatter_p.bind(total, *op.args[1:], **op.params)
+        if op.primitive is indexing.dynamic_update_slice_p:
+            update, *starts = op.args[1:]
+            before = indexing.dynamic_slice(total, starts, update.shape[: len(starts)])
+            return indexing.dynamic_update_slice(total, before + update, starts)
+    return None
+
+
 def _concatenate(s: Simplifier, *parts: Array, axis: int) -> Array | None:
     ops = [s.op(part) for part in parts]
     nested = [op.primitive is shape.concatenate_p and op.params["axis"] == axis for op in ops]
@@ -256,7 +278,7 @@ def _scan(s: Simplifier, *args: Array, body: Program, **params: Any) -> Any:
 
 
 BASIC: Rewrites = {
-    ew.add_p: [_neutral(0), _joined_pads],
+    ew.add_p: [_neutral(0), _joined_pads, _update_in_place],
     ew.sub_p: [_neutral(0, commutes=False)],
     ew.mul_p: [_neutral(1)],
     ew.div_p: [_neutral(1, commutes=False)],

@@ -1,6 +1,7 @@
 """Apply a tiling: each axis becomes a position in the grid or in a loop, plus a lane of a tile."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -29,6 +30,7 @@ from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, INT32
 from genesis_fn.primitives.reduce import identity_of
 
 from .chip import Chip
+from .expressions import reach
 from .tiling import Tiling, best_tilings
 from .workload import Workload, axis_groups, describe, first_half
 
@@ -60,8 +62,8 @@ class Blocked(Kernel):
 
 def _separated(
     kernel: Kernel, axes: Sequence[Node], folded: Node, part: Node
-) -> tuple[list[Node], Kernel]:
-    """Statements that store each `part`'s totals over `folded`, and a kernel that goes on."""
+) -> tuple[list[Node], list[Kernel]]:
+    """Statements that store each `part`'s totals over `folded`, and kernels that go on."""
     folds, early = first_half(kernel, folded)
     again, stores, totals = new_axis(part.size), [], {}
     for fold in folds:
@@ -71,9 +73,13 @@ def _separated(
         stores.append(build.store(partials, here, fold, [part, *kept]))
         whole = Fold(again.axes, fold.attr.combine)
         totals[fold] = make("reduce", (build.load(partials, there),), whole, fold.dtype)
-    late = build.substitute([s for s in kernel.statements if s not in early], totals)
-    why = "it adds up the partial sums of the kernel before it"
-    return [*early, *stores], Kernel(late, kernel.equations, why, kernel.updates)
+    late: dict[frozenset[Node], list[Node]] = defaultdict(list)
+    for statement in build.substitute([s for s in kernel.statements if s not in early], totals):
+        late[statement.axes].append(statement)
+    why = "it adds up the partial sums of a kernel before it"
+    equations = [eq for eq in kernel.equations if eq.outputs[0] in {s.attr[0] for s in kernel.statements if s not in early}]
+    rest = [Kernel(group, equations, why, kernel.updates, background=kernel.background) for group in late.values()]
+    return [*early, *stores], rest
 
 
 def _masked(x: Node, valid: Node, fold: Fold) -> Node:
@@ -140,8 +146,11 @@ class _Blocker:
             repeats = [axis for axis in self.grid if axis not in axes_of(args)]
             first = (build.equal(axis, ix.ZERO) for axis in repeats)
             args[2] = all_of(args[2], self.inside(node.axes), *first)
-        elif node.op == "running" and axes_of(args[1:]).isdisjoint(self.loops):
-            return args[0]
+        elif node.op == "running":  # it changes from block to block, not from lane to lane
+            loops = [loop for loop in self.loops if loop in axes_of(args[1:])]
+            return build.rebuild(node, [args[0], *loops]) if loops else args[0]
+        elif node.applies(ew.cast_p) and node.dtype == FLOAT32 and args[0].op == "value":
+            return self.as_float(args[0])
         elif node.op == "loop" and (test := LoopParts.of(node).test) is not TRUE:
             position = 3 * node.attr[1]
             flags = build.cast(all_of(args[position], self.inside(test.axes)), INT32)
@@ -150,6 +159,15 @@ class _Blocker:
         elif node.op in FOLDS:
             return self.fold(node, args)
         return build.rebuild(node, args)
+
+    def as_float(self, value: Node) -> Node:
+        """Small integers add exactly as floats, so rows and columns are converted apart."""
+        (index,), lanes = value.args, [lane for lane in self.lanes if lane in value.axes]
+        if len(lanes) < 2 or reach(index) >= 2**24:
+            return build.cast(value, FLOAT32)
+        first = ix.affine(term for term in ix.terms(index)[0].items() if lanes[0] in term[0].axes)
+        parts = first, ix.affine([(index, 1), (first, -1)])
+        return build.binary(ew.add_p, *(build.cast(build.value(p, INT32), FLOAT32) for p in parts))
 
     def fold(self, node: Node, args: list[Node]) -> Node:
         fold = node.attr._replace(
@@ -167,16 +185,16 @@ class _Blocker:
         return make("reduce", (*operands, *decay), fold, node.dtype) if fold.axes else operands[0]
 
 
-def blocked(kernel: Kernel, chip: Chip, rank: int = 0) -> list[Blocked]:
-    """`kernel` in its best tiling, or the `rank`th after it; a split sum adds a second kernel."""
+def blocked(kernel: Kernel, chip: Chip, tiling: Tiling | None = None) -> list[Blocked]:
+    """`kernel` in its best tiling, or the one given; a split sum adds kernels that finish it."""
     groups = axis_groups(kernel.nodes)
     load = describe(kernel, groups)
-    tiling = best_tilings(load, chip, rank + 1)[-1]
+    tiling = tiling or best_tilings(load, chip)[0]
     blocker, statements, rest = _Blocker(groups, load, tiling), kernel.statements, []
     if tiling.split:
         axes = [axis for group in groups for axis in group]
         statements, second = _separated(kernel, axes, groups[tiling.split[0]][0], blocker.part)
-        rest = blocked(second, chip)
+        rest = [part for finishing in second for part in blocked(finishing, chip)]
     first = Blocked(
         transform(statements, blocker.rebuild, blocker.indices),
         kernel.equations,

@@ -1,6 +1,7 @@
 """The CUDA driver, through cuda-python."""
 
 import ctypes
+import itertools
 import os
 import threading
 import weakref
@@ -174,16 +175,13 @@ class Cuda:
 
         return Graph(self, commands, kernels, slots)
 
-    def stopwatch(self) -> Callable[[], float]:
-        start, end = (ok(cu.cuEventCreate(0)) for _ in range(2))
-        ok(cu.cuEventRecord(start, self.stream))
+    def time_each(self, commands: "Sequence[Command]", kernels: "dict[Source, Any]", slots: Sequence[int]) -> list[float]:
+        from .graph import Graph
 
-        def stop() -> float:
-            ok(cu.cuEventRecord(end, self.stream))
-            ok(cu.cuEventSynchronize(end))
-            milliseconds: float = ok(cu.cuEventElapsedTime(start, end))
-            for event in (start, end):
-                ok(cu.cuEventDestroy(event))
-            return milliseconds / 1e3
-
-        return stop
+        events = [ok(cu.cuEventCreate(0)) for _ in range(len(commands) + 1)]
+        graph = Graph(self, commands, kernels, slots, events)
+        for event in events:
+            self.dispose_with(graph, cu.cuEventDestroy, event)
+        graph()
+        self.synchronize()
+        return [ok(cu.cuEventElapsedTime(*pair)) / 1e3 for pair in itertools.pairwise(events)]

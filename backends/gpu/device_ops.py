@@ -57,11 +57,20 @@ def sqrt(x):
 
 
 @triton.jit
+def _one_instruction(instruction: tl.constexpr, x):
+    return tl.inline_asm_elementwise(instruction, "=r,r", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def exp2(x):
+    """In float32 a result under 2**-126 is 0, as keeping it takes three more instructions."""
+    return _one_instruction("ex2.approx.ftz.f32 $0, $1;", x) if x.dtype == tl.float32 else tl.exp2(x)
+
+
+@triton.jit
 def logistic(x):
     if x.dtype == tl.float32:
-        result = libdevice.fast_dividef(
-            tl.full((), 1, x.dtype), 1 + tl.exp2(x * -1.4426950408889634)
-        )
+        result = _one_instruction("rcp.approx.ftz.f32 $0, $1;", 1 + exp2(x * -1.4426950408889634))
     else:
         result = 1 / (1 + libdevice.exp(-x))
     return result

@@ -1,6 +1,6 @@
 """What the GPU backend needs from below: CUDA, or the interpreter that stands in for it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from genesis_fn.primitives.core import NumpyArray
@@ -54,5 +54,5 @@ class Driver(Protocol):
     ) -> Replay | None:
         """The commands as one unit, if the driver can do that."""
 
-    def stopwatch(self) -> Callable[[], float]:
-        """Start timing the queue; the result stops, waits, and gives seconds."""
+    def time_each(self, commands: Sequence[Command], kernels: dict[Source, Any], slots: Sequence[int]) -> list[float] | None:
+        """Run the commands in turn and give the device's seconds for each, if it has a clock."""

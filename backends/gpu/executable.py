@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from genesis_fn.backends import observe
 from genesis_fn.backends.report import Explanation
-from genesis_fn.primitives.core import Array, Atom, Program, Var
+from genesis_fn.primitives.core import Array, Atom, Program
 from genesis_fn.primitives.core.dtypes import KIND
 from genesis_fn.primitives.shape import reshape_p
 
@@ -110,8 +111,8 @@ class GpuExecutable:
             ]
             blocks.append(arena)
             replay = self.replays.get(key := tuple(blocks))
-            if replay is None or observe.state.active:
-                self._run_anew(key, results)
+            if replay is None or observe.recordings:
+                self._run_anew(key)
             else:
                 replay()
             return results
@@ -134,10 +135,12 @@ class GpuExecutable:
             return inherited.pop() if inherited else NO_SUSPECTS
         return frozenset(c for checks in inherited for c in checks if c.failed or not c.settled)
 
-    def _run_anew(self, blocks: Sequence[Any], results: Sequence[Array]) -> None:
+    def _run_anew(self, blocks: Sequence[Any]) -> None:
         slots = [block.address for block in blocks]
         slots.append(0 if self.flag is None else self.flag.ctypes.data)
-        if self.stepwise or observe.state.active:
+        if observe.recordings:
+            return self._profile(slots)
+        if self.stepwise:
             return self._step_through(self.commands, slots)
         if len(self.replays) < MOST_REPLAYS or self.patched is None:
             replay = self.device.driver.record(self.commands, self.kernels, slots)
@@ -151,6 +154,20 @@ class GpuExecutable:
         else:
             (replay := self.patched).move(slots)
         return replay()
+
+    def _profile(self, slots: Sequence[int]) -> None:
+        """Run the commands one after another, and time each."""
+        self.device.wait()
+        start, times = time.perf_counter(), None
+        if not any(isinstance(command, HostCall) for command in walk(self.commands)):
+            times = self.device.driver.time_each(self.commands, self.kernels, slots)
+        for number, command in enumerate(self.commands):
+            if times is None:
+                self._step_through([command], slots)
+                self.device.driver.synchronize()
+            seconds = time.perf_counter() - start if times is None else times[number]
+            observe.record_kernel(command.report, self.device, start, seconds)
+            start += seconds
 
     def _step_through(self, commands: Sequence[Command], slots: Sequence[int]) -> None:
         """Run commands one by one, with the host deciding loops and branches."""

@@ -68,13 +68,14 @@ def elementwise(node: Node, args: Sequence[str]) -> str:
     return f"({text}).to({type_name(node.dtype)})" if widen and node.dtype != BOOL else text
 
 
+def reach(index: Node) -> int:
+    """The largest magnitude of an index, or of any step on the way to it."""
+    coefficients, offset = ix.terms(index)
+    return abs(offset) + sum(abs(c) * max(-a.low, a.high) for a, c in coefficients.items())
+
+
 def is_wide(index: Node) -> bool:
-    """Whether an index, or a step on the way to it, needs 64 bits."""
-    if index.op == "affine":
-        coefficients, offset = ix.terms(index)
-        reach = abs(offset) + sum(abs(c) * max(-a.low, a.high) for a, c in coefficients.items())
-        return reach >= 2**31
-    return not build.fits(index, INT32)
+    return reach(index) >= 2**31
 
 
 def linear(terms: Sequence[tuple[str, int]], offset: int = 0) -> str:

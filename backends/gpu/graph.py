@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -62,14 +63,21 @@ class Graph:
         commands: Sequence[Command],
         kernels: dict[Source, Function],
         slots: Sequence[int],
+        events: Sequence[Any] = (),
     ) -> None:
+        """With `events`, the commands run one at a time, each between two of them."""
         self.driver, self.kernels, self.slots, self.stream = driver, kernels, slots, driver.stream
         self.patches: list[_Patch] = []
         self.users: list[list[int]] = [[] for _ in slots]  # for each slot, the patches that use it
         self.overlaps = driver.chip.capability >= 90 and not os.environ.get("NOPDL")
         self.graph = ok(cu.cuGraphCreate(0))
         driver.dispose_with(self, cu.cuGraphDestroy, self.graph)
-        self.add(self.graph, commands, [])
+        last = self.add(self.graph, () if events else commands, [])
+        for number, event in enumerate(events):
+            handles = [node.handle for node in last]
+            last = [_Node(ok(cu.cuGraphAddEventRecordNode(self.graph, handles, len(last), event)))]
+            alone = [replace(command, waits_for=()) for command in commands[number : number + 1]]
+            last = self.add(self.graph, alone, last)
         self.executable = ok(cu.cuGraphInstantiate(self.graph, 0))
         driver.dispose_with(self, cu.cuGraphExecDestroy, self.executable)
 

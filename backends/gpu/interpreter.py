@@ -7,7 +7,6 @@ rules; with `GENESIS_FN_COMPILE_FOR=90` each kernel is also compiled, which cove
 import ast
 import ctypes
 import os
-import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from types import SimpleNamespace
@@ -118,6 +117,7 @@ class _Libdevice:
         return lambda *args: _tile(function(*args), args[0].dtype)
 
 
+_INSTRUCTIONS = {"ex2": np.exp2, "rcp": np.reciprocal}
 _SAME_IN_NUMPY = (
     "where maximum minimum abs floor ceil exp exp2 log log2 sin cos sqrt zeros_like".split()
 )  # noqa: SIM905
@@ -135,6 +135,7 @@ _LANGUAGE: dict[str, Any] = {
     "permute": np.transpose,
     "div_rn": np.divide,
     "sqrt_rn": np.sqrt,
+    "inline_asm_elementwise": lambda text, _, args, *rest: _INSTRUCTIONS[text[:3]](*args),
     "dot": _dot,
     "reduce": _reduce,
     "load": _load,
@@ -228,6 +229,4 @@ class Interpreter:
     ) -> None:
         return None
 
-    def stopwatch(self) -> Callable[[], float]:
-        start = time.perf_counter()
-        return lambda: time.perf_counter() - start
+    time_each = record

@@ -14,25 +14,12 @@ from genesis_fn.primitives import reduce, shape
 from genesis_fn.primitives.control import scan_p
 from genesis_fn.primitives.core import Array, ArrayType, Shape, dtypes, scalar, stage_closed
 from genesis_fn.primitives.core.dtypes import BOOL, FLOAT64, INT32, INT64, KIND
+from genesis_fn.primitives.cumulative import REDUCTIONS
 from genesis_fn.primitives.dot import dot, dot_p
 from genesis_fn.primitives.indexing import COMBINERS, gather, last_writer, scatter, scatter_p
 from genesis_fn.primitives.windows import Window, Windows, overlap_add_p, windows
 
-DENSE_WORK = 1 << 27  # comparisons that cost less than the launches of a real scatter
-_REDUCTIONS = {
-    "add": reduce.reduce_sum_p,
-    "mul": reduce.reduce_prod_p,
-    "min": reduce.reduce_min_p,
-    "max": reduce.reduce_max_p,
-}
-
-
-def _counted_axis(s: Simplifier, index: Array) -> int | None:
-    """The axis along which `index` counts from 0, if that is all it does."""
-    op, axis = s.op(index), 0
-    if op.primitive is shape.broadcast_p and len(op.params["axes"]) == 1:
-        op, axis = s.op(op.args[0]), op.params["axes"][0]
-    return axis if op.primitive is shape.iota_p else None
+DENSE_WORK = 1 << 23  # comparisons that cost less than the launches of a real scatter
 
 
 def _by_comparison(
@@ -43,7 +30,7 @@ def _by_comparison(
     labels = list(range(x.ndim, x.ndim + rank))
     compared = []
     for axis, index in enumerate(indices):
-        own = _counted_axis(s, index)
+        own = s.counted_axis(index)
         if own is not None and labels[own] >= x.ndim and index.shape[own] == x.shape[axis]:
             labels[own] = axis
         elif not (x.shape[axis] == 1 and s.uniform(index) == 0):
@@ -65,7 +52,7 @@ def _by_comparison(
     values = arranged(updates, [*labels, *range(len(indices), x.ndim)], every, sizes)
     if combine == "set":
         return ew.select(shape.reshape(hit, x.shape), shape.reshape(values, x.shape), x)
-    reduction = _REDUCTIONS[combine]
+    reduction = REDUCTIONS[combine]
     terms = ew.select(hit, values, scalar(reduction.identity(x.dtype), x.dtype))
     total = (
         shape.reshape(terms, x.shape)
@@ -116,21 +103,21 @@ def _one_by_one(x: Array, updates: Array, indices: Sequence[Array], combine: str
     return scan_p.bind_all(x, *rows, body=body, **params)[0]
 
 
-def _extremum(x: Array, updates: Array, indices: Sequence[Array], combine: str) -> Array:
+def _flipped(bits: Array) -> Array:
+    return ew.select(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
+def ordered_bits(x: Array, nan_is_highest: bool) -> Array:
     """Floats order like integers once the negative ones have their magnitude bits flipped."""
+    integer = np.dtype(f"i{x.itemsize}")
+    nan = scalar(dtypes.extreme(integer, nan_is_highest), integer)
+    return ew.select(x == x, _flipped(ew.bitcast(x, integer)), nan)
+
+
+def _extremum(x: Array, updates: Array, indices: Sequence[Array], combine: str) -> Array:
     wide = dtypes.accumulator(x.dtype)
-    integer = np.dtype(f"i{wide.itemsize}")
-
-    def flipped(bits: Array) -> Array:
-        return ew.select(bits < 0, bits ^ np.iinfo(integer).max, bits)
-
-    def key(values: Array) -> Array:
-        nan = scalar(dtypes.extreme(integer, highest=combine == "max"), integer)
-        return ew.select(values == values, flipped(ew.bitcast(ew.cast(values, wide), integer)), nan)
-
-    return ew.cast(
-        ew.bitcast(flipped(scatter(key(x), indices, key(updates), combine)), wide), x.dtype
-    )
+    start, keys = (ordered_bits(ew.cast(a, wide), combine == "max") for a in (x, updates))
+    return ew.cast(ew.bitcast(_flipped(scatter(start, indices, keys, combine)), wide), x.dtype)
 
 
 def _times_power_of_two(x: Array, exponent: Array, halves: int) -> Array:

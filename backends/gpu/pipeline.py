@@ -24,10 +24,11 @@ from .chip import Chip
 from .commands import ERROR_SLOT, Branch, Command, HostCall, Launch, Repeat, Source, relocated
 from .emit import ERRORS, emit
 from .legalize import LEGALIZE
+from .sorting import SORTING
 from .target import REPEAT, GpuTarget
 from .workload import footprint
 
-REWRITES = combined(ALGEBRA, LEGALIZE, HOISTING, BASIC)
+REWRITES = combined(ALGEBRA, LEGALIZE, SORTING, HOISTING, BASIC)
 SHORT = 4.5  # microseconds: kernels under this share a launch with their like
 MOST_PACKED = 16
 

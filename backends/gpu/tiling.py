@@ -40,6 +40,7 @@ def _options(load: Workload) -> list[list[int]]:
             sizes = [full]
         elif own:
             sizes = [n for n in (16, 32, 64, 128, 256, 512) if n <= max(full, 16)]
+            sizes += [64] * (full <= 16 and any(any(dot.computed) for dot, _ in load.dots) and not group.folded)
             sizes += [1] * any(len(side) > 1 or g not in side for side in own)
         elif g in in_dots:
             sizes = [1]
@@ -98,7 +99,7 @@ class _Candidates:
             if group.splittable:
                 outer = np.ceil(sizes / blocks)
                 few = outer[:, ~folded].prod(1)[:, None] * SPLITS <= 8 * chip.processors
-                row, split = np.nonzero((outer[:, g, None] >= SPLITS) & few)
+                row, split = np.nonzero((np.minimum(outer[:, g, None], group.size // 4) >= SPLITS) & few)
                 rows.append(blocks[row])
                 parts.append(np.ones_like(rows[-1]))
                 parts[-1][:, g] = SPLITS[split]
@@ -260,14 +261,13 @@ class _Candidates:
         alone = 2 * rates.LOAD_LATENCY + np.maximum(
             np.maximum(issue + tensor, memory) + latency, waiting + (issue if not load.dots else 0)
         )
-        bounds = np.stack(
-            [
-                self.zero + load.traffic / rates.DRAM_BYTES,
-                np.ceil(self.grid / chip.processors) * busy,
-                np.ceil(self.grid / (chip.processors * resident)) * alone,
-            ]
-        )
-        total = (bounds**4).sum(0) ** 0.25 * spills**3 + self.grid * 1e-4
+        rounds = np.ceil(self.grid / chip.processors)
+        waves = np.ceil(self.grid / (chip.processors * resident))
+        if load.background:  # other kernels use some of the processors that this one leaves idle
+            rounds = (rounds + self.grid / chip.processors) / 2
+            waves = (waves + self.grid / (chip.processors * resident)) / 2
+        bounds = self.zero + load.traffic / rates.DRAM_BYTES, rounds * busy, waves * alone
+        total = sum(bound**4 for bound in bounds) ** 0.25 * spills**3 + self.grid * 1e-4
         total = total + rates.LAUNCH + (finishing > 0) * (rates.LAUNCH + 0.5) + finishing / 2e6
         impossible = (shared > chip.shared_bytes) | (largest > LARGEST_TILE) | (spills > 4)
         for a, b in _conflicts(load.nesting):

@@ -60,6 +60,7 @@ class Workload(NamedTuple):
     live: tuple[tuple[tuple[Groups, float], ...], ...]  # registers in use at each fold
     nesting: frozenset[tuple[int, int]]  # a loop over the first must enclose one over the second
     traffic: int
+    background: bool
 
 
 def _accesses(nodes: Iterable[Node]) -> list[Node]:
@@ -242,10 +243,11 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
                 )
             ] += 1
 
-    last_use = {arg: node for node in nodes for arg in node.args}
+    order = postorder([*folds, *kernel.statements])  # as they are emitted: loops come first
+    last_use = {arg: node for node in order for arg in node.args}
     live: dict[Node, tuple[Groups, float]] = {}
     snapshots = set()
-    for node in nodes:
+    for node in order:
         if (
             node.axes
             and node.op not in (*INDEX_OPS, "store", "loop", "nonnegative", "all")
@@ -272,4 +274,5 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             (f, g) for node in folds for f in among(node.axes) for g in among(node.attr.axes)
         ),
         sum(min(size, buffer.type.nbytes) for buffer, size in moved.items()),
+        kernel.background,
     )
