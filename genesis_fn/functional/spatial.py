@@ -150,13 +150,13 @@ def _weights(
     """The (new, old) matrix of one axis; new pixels are `step` old ones apart."""
     if mode == "area":
         rows, columns = np.arange(new)[:, None], np.arange(old)
-        return averaging((columns >= rows * old // new) & (columns * new < (rows + 1) * old))
+        return averaging((columns >= rows * old // new) & (columns * new < (rows + 1) * old))  # type: ignore[no-any-return]
     if corners:
         step = (old - 1) / max(new - 1, 1) * (new > 1)
     places = np.arange(new) * step if corners and not antialias else centres(new, step)
     if antialias:
         distance = abs(places[:, None] - np.arange(old)) / max(step, 1)
-        return averaging(cubic(distance, -0.5) if mode == "bicubic" else triangle(distance))
+        return averaging(cubic(distance, -0.5) if mode == "bicubic" else triangle(distance))  # type: ignore[no-any-return]
     taps = np.floor(places)[:, None].astype(int) + np.arange(-1, 3)
     distance, weights = abs(places[:, None] - taps), np.zeros((new, old))
     each = cubic(distance, -0.75) if mode == "bicubic" else triangle(distance)

@@ -95,7 +95,7 @@ from .elementwise import (
     shift_right_logical,
     stop_gradient,
 )
-from .ordering import cummax, cummin, cumprod, cumsum, sort, sort_key_val, top_k
+from .ordering import cumlogsumexp, cummax, cummin, cumprod, cumsum, sort, sort_key_val, top_k
 from .padding import pad, padtype_to_pads
 from .reductions import reduce, reduce_window
 from .shapes import (
@@ -162,6 +162,7 @@ __all__ = [
     "convert_element_type",
     "cos",
     "cosh",
+    "cumlogsumexp",
     "cummax",
     "cummin",
     "cumprod",

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from genesis_fn._compose import fused
+from genesis_fn._compose import floating, fused
+from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import sorting
 from genesis_fn.primitives.core import Array, ShapeError, canonical_axis, error
 from genesis_fn.primitives.core import operand as as_array
 from genesis_fn.primitives.cumulative import cumulative
 from genesis_fn.primitives.shape import move_axis
+from genesis_fn.transforms.control import associative_scan
 
 
 @fused("axis", "num_keys")
@@ -59,3 +61,13 @@ def _running(op: str, combine: str, what: str) -> Callable[..., Array]:
 
 cumsum, cumprod = _running("cumsum", "add", "sum"), _running("cumprod", "mul", "product")
 cummax, cummin = _running("cummax", "max", "maximum"), _running("cummin", "min", "minimum")
+
+
+def cumlogsumexp(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
+    """The running `logsumexp` along an axis."""
+    return _running_logsumexp(floating("cumlogsumexp", operand), axis, reverse)
+
+
+@fused("axis", "reverse")
+def _running_logsumexp(x: Array, axis: int, reverse: bool) -> Array:
+    return associative_scan(ew.logaddexp_p.bind, x, reverse, axis)  # type: ignore[no-any-return]

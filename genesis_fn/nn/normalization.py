@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from genesis_fn import numpy as jnp
-from genesis_fn._compose import axes_of, floating, fused, widened
+from genesis_fn._compose import axes_of, expect_option, floating, fused, widened
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core import Array, Shape, canonical_axis, dtypes, error, operand
 from genesis_fn.primitives.core.sizes import as_size
@@ -122,8 +122,14 @@ def standardize(
     variance: Any = None,
     epsilon: Any = 1e-5,
     where: Any = None,
+    *,
+    algorithm: str = "fast",
 ) -> Array:
-    """`(x - mean) / sqrt(variance + epsilon)`; by default both are measured along `axis`."""
+    """`(x - mean) / sqrt(variance + epsilon)`; by default both are measured along `axis`.
+
+    Either `algorithm` subtracts the mean before it squares, which avoids cancellation.
+    """
+    expect_option("standardize", "algorithm", algorithm, ("fast", "stable"))
     x = floating("standardize", x)
     return _standardize(x, axes_of("standardize", axis, x), mean, variance, epsilon, where)
 

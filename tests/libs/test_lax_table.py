@@ -129,7 +129,10 @@ LAX = [
     row("sort_key_val", N, X),
     row("top_k", TIES, 3),
     row("top_k", X, 2, axis=0),
-    *(row(name, X, 1, reverse=True) for name in ("cumsum", "cumprod", "cummax", "cummin")),
+    *(
+        row(name, X, 1, reverse=True)
+        for name in ("cumlogsumexp", "cumsum", "cumprod", "cummax", "cummin")
+    ),
     # Products
     row("dot", X, Y[0]),
     row("batch_matmul", CUBE, floats(3, 5, 2)),

@@ -35,7 +35,7 @@ NN = [
     row("logsumexp", X, 1, where=MASK),
     row("logsumexp", np.float32([[-np.inf, -np.inf], [np.inf, 0], [np.nan, 0]]), 1).but(grad=False),
     row("logmeanexp", X, 1, where=MASK),
-    row("standardize", X, 0),
+    row("standardize", X, 0, algorithm="stable"),
     row("standardize", X, where=MASK, epsilon=0.1),
     row("standardize", X, mean=X[0], variance=POSITIVE),
     row("one_hot", ints(2, 3, low=-1, high=6), 4, axis=1),
@@ -88,7 +88,17 @@ MULTIVARIATE = [
     row("logpdf", X.T[:2], X[:, 0], np.stack([COVARIANCE, 2 * COVARIANCE])),
     row("pdf", X, X[0], 2.0),
 ]
+FAMILIES = [
+    *(row(f"{name}.logpdf", X, -1.0, POSITIVE) for name in ("uniform", "expon", "laplace")),
+    row("cauchy.pdf", X, scale=POSITIVE),
+    row("t.logpdf", X, POSITIVE, 1.0, 2.0),
+    row("gamma.logpdf", POSITIVE, OTHER, -0.5, 2.0),
+    row("beta.pdf", UNIT, POSITIVE, OTHER),
+    row("bernoulli.logpmf", ints(3, 4, low=-1, high=3), UNIT),
+    row("poisson.pmf", ints(3, 4, low=-1), POSITIVE),
+]
 TABLES = {
+    "jax.scipy.stats": (stats, FAMILIES),
     "jax.nn": (nn, NN),
     "jax.scipy.special": (special, SPECIAL),
     "jax.scipy.stats.norm": (stats.norm, NORM),
@@ -106,4 +116,5 @@ def test_row(reference, case):
 @pytest.mark.parametrize("reference", TABLES)
 def test_every_name_has_a_row(reference):
     quantization = ["Quantized", "quantize", "quantized_matmul"]
-    assert not missing(*TABLES[reference], covered_elsewhere=quantization)
+    families = [case.name.split(".")[0] for case in FAMILIES] if reference.endswith("stats") else []
+    assert not missing(*TABLES[reference], covered_elsewhere=quantization + families)

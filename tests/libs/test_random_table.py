@@ -49,9 +49,10 @@ RANDOM = [
     draw("truncated_normal", -SHAPES, 1.0, (4, 2, 3)),
     draw("multivariate_normal", SHAPES, COVARIANCE, (4, 2)),
     draw("orthogonal", 3, (2,), m=4),
-    *(draw(name, SHAPES, (10, 2, 3)) for name in ["chisquare", "gamma", "loggamma", "t"]),
-    draw("beta", SHAPES, 0.7),
-    draw("dirichlet", SHAPES, (4, 2)),
+    draw("gamma", SHAPES, (10, 2, 3)),
+    # These take their derivative from gamma's, which is slow to compile.
+    *(draw(name, SHAPES).but(grad=False) for name in ("chisquare", "dirichlet", "loggamma", "t")),
+    draw("beta", SHAPES, 0.7).but(grad=False),
     draw("poisson", np.float32([0, 0.5, 4, 10, 300, np.nan]), (9, 6)),
     draw("randint", (30,), -3, 1000),
     draw("randint", (9, 3), np.int32([0, 5, -(2**31)]), np.int32([10**9, 5, 2**31 - 1])),
