@@ -135,14 +135,13 @@ class Block:
     def over_operands(self, var: Var, operands: Sequence[View]) -> View:
         """A place for an elementwise result."""
         wish, order = self.wishes.get(var), order_like(var.type.shape, operands)
-        if wish is not None and self.dies_with(wish):
-            if all(x == wish for x in operands if x.buffer is wish.buffer):
-                return self.bind(var, wish)
         strides = View.packed(Buffer(self.writer.top), var.type, order).strides
-        for x in sorted(operands, key=lambda x: x.buffer in self.final):
-            if x.strides == strides and x.type == var.type and self.is_writable(x):
-                if self.dies_with(x) and all(y == x for y in operands if y.buffer is x.buffer):
-                    return self.bind(var, x)
+        fitting = [x for x in operands if x.strides == strides and x.type == var.type]
+        fitting.sort(key=lambda x: x.buffer in self.final)
+        for place in [wish, *fitting] if wish else fitting:
+            aligned = all(x == place for x in operands if x.buffer is place.buffer)
+            if aligned and self.is_writable(place) and self.dies_with(place):
+                return self.bind(var, place)
         return self.bind(var, self.temporary(var.type, order))
 
     def elementwise(self, ufunc: Any, var: Var, operands: Sequence[View]) -> None:

@@ -1,21 +1,23 @@
 """A program as generated NumPy source, ready to call."""
 
 import sys
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from genesis_fn.backends.report import Explanation, KernelReport, summarize
-from genesis_fn.primitives.core import Array, ArrayType, Atom, Equation, HostArray, Program
+from genesis_fn.backends import observe
+from genesis_fn.backends.report import Explanation
+from genesis_fn.primitives.core import Array, ArrayType, Atom, HostArray, Program
 
-from . import control, folds, moves  # noqa: F401  (they register their rules)
-from .block import Block
+from .listing import Listing
 from .rewrites import simplified
 from .runtime import Module
-from .writer import Writer
+from .threads import ONE_BLAS_THREAD
+from .tiles import threads_for
+from .tiling import tiled
 
 
 def _references(array: HostArray) -> int:
@@ -26,7 +28,7 @@ _UNSHARED = _references(HostArray(np.empty(1), ArrayType((1,), np.dtype(float)),
 
 
 def _pair_with_donated(program: Program, donated: Sequence[int]) -> dict[int, int]:
-    """For some outputs, the input that each overwrites. A state comes back in the order it went in."""
+    """The input that each output overwrites, if any. A state comes back in the order it went in."""
     spare: dict[ArrayType, list[int]] = defaultdict(list)
     for position in reversed(donated):
         spare[program.inputs[position].type].append(position)
@@ -35,7 +37,7 @@ def _pair_with_donated(program: Program, donated: Sequence[int]) -> dict[int, in
 
 class CpuExecutable:
     def __init__(self, program: Program, donated: frozenset[int]) -> None:
-        program = simplified(program)
+        program = tiled(simplified(program))
         # Arrays are immutable, so an input that is returned, or a repeated result, is shared.
         slots: dict[Atom, int] = {var: n for n, var in enumerate(program.inputs)}
         computed = tuple(atom for atom in dict.fromkeys(program.outputs) if atom not in slots)
@@ -50,45 +52,15 @@ class CpuExecutable:
         self.fresh = [atom.type for atom in fresh]
         self.results = [(slots[atom], atom.type) for atom in program.outputs]
         self.targets = [slots[atom] for atom in computed]
-        self.module = self._generate()[0]
+        self.threads = threads_for(self.program)
+        self.module = self._listing().module()
 
-    def _generate(self) -> tuple[Module, list[tuple[list[Equation], str]]]:
-        """The code, and its kernels: the equations of each, and its source."""
-        writer, program = Writer(1), self.program
-        types = [*program.input_types, *self.fresh]
-        names = [f"x{n}" for n in range(len(program.inputs))] + [
-            f"y{n}" for n in range(len(self.fresh))
-        ]
-        marks: list[tuple[list[Equation], slice, slice]] = []
-        with writer.suite(f"def run({', '.join(names)})"):
-            arrays = [writer.whole(writer.anchor(name), type) for name, type in zip(names, types)]
-            targets = [arrays[slot] for slot in self.targets]
-            block = Block(writer, program, arrays[: len(program.inputs)], targets)
-            equations: list[Equation] = []
-            line, definition = len(writer.lines), 0
-            for step in [*zip(program.equations, program.last_uses), None]:
-                if step is None:
-                    block.finish()
-                else:
-                    block.write_equation(*step)
-                    equations.append(step[0])
-                if len(writer.lines) > line:
-                    ends = len(writer.lines), len(writer.definitions)
-                    marks.append((equations, slice(line, ends[0]), slice(definition, ends[1])))
-                    equations, (line, definition) = [], ends
-        kernels = [
-            (
-                equations,
-                "\n".join(
-                    [
-                        *writer.definitions[views],
-                        textwrap.dedent("\n".join(writer.text(lines.start, lines.stop))),
-                    ]
-                ),
-            )
-            for equations, lines, views in marks
-        ]
-        return Module("\n".join(writer.text()), writer.globals, writer.arena.size), kernels
+    def _listing(self, timed: bool = False) -> Listing:
+        return Listing(self.program, self.fresh, self.targets, self.threads, timed)
+
+    @cached_property
+    def timed_module(self) -> Module:
+        return self._listing(timed=True).module()
 
     def __call__(self, args: Sequence[Any]) -> list[Array]:
         shared = self._shared(args) if self.overwritten else ()
@@ -96,8 +68,13 @@ class CpuExecutable:
         for position in shared:
             arrays[position] = args[position].data.copy()
         arrays += [np.empty(*type) for type in self.fresh]
+        module = self.timed_module if observe.recordings else self.module
         try:
-            self.module(*arrays)
+            if self.threads == 1:
+                module(*arrays)
+            else:
+                with ONE_BLAS_THREAD:
+                    module(*arrays)
         except BaseException:
             for position in set(self.overwritten).difference(shared):
                 args[position].delete()  # it may be half written
@@ -119,10 +96,5 @@ class CpuExecutable:
         ]
 
     def explain(self) -> Explanation:
-        kernels = [
-            KernelReport(*summarize(equations), source=source)
-            for equations, source in self._generate()[1]
-        ]
-        return Explanation(
-            kernels, self.module.arena_bytes + sum(type.nbytes for type in self.fresh)
-        )
+        peak = self.module.arena_bytes + sum(type.nbytes for type in self.fresh)
+        return Explanation(self._listing().reports(), peak)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import reduce
 from genesis_fn.primitives.core import ArrayType, Equation, Primitive
-from genesis_fn.primitives.core.dtypes import FLOAT32, FLOAT64
+from genesis_fn.primitives.core.dtypes import FLOAT32, FLOAT64, INEXACT
 from genesis_fn.primitives.dot import Spec, dot_p
 
 from .block import Block, rule
-from .views import SHORT_AXIS, View, coalesced, long_axis_innermost, order_like
+from .views import TINY_AXIS, View, coalesced, long_axis_innermost, order_like
 
 LONGEST_BLAS_SUM = 4096  # beyond it, NumPy's pairwise sum is as fast and rounds less
+SUM_BLOCK = 1024
 SHORTEST_VECDOT = 16
 SMALLEST_MATMUL = 48  # multiplications; below it, a BLAS call for each of a batch is too dear
 
@@ -30,7 +32,7 @@ def fold(block: Block, combine: Primitive, out: View, x: View, axes: Sequence[in
     kept = reduce.other_axes(len(x.shape), folded)
     out, sizes = spread.transposed(kept), [x.shape[axis] for axis in folded]
     count = math.prod(sizes)
-    if count <= SHORT_AXIS and (count <= 2 or out.size > 64):
+    if count <= TINY_AXIS and (count <= 2 or out.size > 64):
         moved = x.transposed([*folded, *kept])
         total, *terms = (
             moved.sliced(at, moved.shape, [1] * len(x.shape)).transposed(
@@ -42,12 +44,35 @@ def fold(block: Block, combine: Primitive, out: View, x: View, axes: Sequence[in
             writer.apply(ufunc, out, total, term)
             total = out
         return writer.copy(out, total)
-    if combine is ew.add_p and x.dtype in (FLOAT32, FLOAT64) and len(folded) == 1 and kept:
-        rows = x.transposed([*kept, *folded])
-        if count <= LONGEST_BLAS_SUM and _suits_blas(rows):
-            return writer.call(np.matmul, rows, writer.constant(np.ones(count, x.dtype)), out)
+    if combine is ew.add_p and x.dtype in INEXACT and len(x.shape) > 1:
+        return _float_sum(block, out, x, folded)
     dtype = writer.refer(x.dtype, "dtype") if x.dtype.kind in "biu" else "None"
     return writer.call(f"{writer.refer(ufunc)}.reduce", x, str(tuple(folded)), dtype, out)
+
+
+def _float_sum(block: Block, out: View, x: View, axes: Sequence[int]) -> None:
+    """One axis at a time, as products with ones, and in blocks, which keeps rounding small."""
+    axis = max(axes, key=lambda axis: x.shape[axis])
+    others, length = reduce.other_axes(len(x.shape), [axis]), x.shape[axis]
+    rows = x.transposed([*others, axis])
+    if len(axes) > 1:
+        part = block.temporary(ArrayType(rows.shape[:-1], x.dtype))
+        fold(block, ew.add_p, part, x, [axis])
+        return fold(block, ew.add_p, out, part, [others.index(a) for a in axes if a != axis])
+    if length > LONGEST_BLAS_SUM and axis < len(others):  # NumPy would add these one by one
+        count, rest = divmod(length, SUM_BLOCK)
+        parts = block.temporary(ArrayType((count + bool(rest), *out.shape), x.dtype))
+        x = x.transposed([axis, *others])
+        blocks = x.restrided((count, SUM_BLOCK, *out.shape), (x.strides[0] * SUM_BLOCK, *x.strides))
+        fold(block, ew.add_p, parts.part(0, 0, count), blocks, [1])
+        if rest:
+            last = parts.part(0, count, 1).transposed(range(1, len(x.shape)))
+            fold(block, ew.add_p, last, x.part(0, length - rest, rest), [0])
+        return fold(block, ew.add_p, out, parts, [0])
+    if length <= LONGEST_BLAS_SUM and x.dtype.kind == "f" and _suits_blas(rows):
+        ones = block.writer.constant(np.ones(length, x.dtype))
+        return block.writer.call(np.matmul, rows, ones, out)
+    return block.writer.call(f"{block.writer.refer(np.add)}.reduce", x, str(axis), "None", out)
 
 
 @rule(reduce.reduce_sum_p, reduce.reduce_prod_p, reduce.reduce_max_p, reduce.reduce_min_p)
@@ -132,16 +157,9 @@ def _dot(block: Block, eq: Equation, /, *, spec: Spec, **_: Any) -> None:
 
 def _with_unit_strides(matrices: View) -> View:
     """NumPy checks even the stride of an axis of size 1 before it trusts BLAS with a matrix."""
-    (m, n), (down, across), item = (
-        matrices.shape[-2:],
-        matrices.strides[-2:],
-        matrices.dtype.itemsize,
-    )
-    across = across or item
-    strides = (*matrices.strides[:-2], down or n * across, across)
-    return View(
-        matrices.buffer, matrices.dtype, matrices.shape, strides, matrices.offset, matrices.moves
-    )
+    *outer, down, across = matrices.strides
+    across = across or matrices.dtype.itemsize
+    return replace(matrices, strides=(*outer, down or matrices.shape[-1] * across, across))
 
 
 def _sum_of_products(

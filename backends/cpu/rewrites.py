@@ -17,12 +17,14 @@ from genesis_fn.backends.compiler.simplify import (
     simplify,
 )
 from genesis_fn.primitives import elementwise as ew
-from genesis_fn.primitives import reduce
+from genesis_fn.primitives import reduce, shape
 from genesis_fn.primitives.core import Array, DType, Primitive, Program, Shape, dtypes
 from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES
 from genesis_fn.primitives.dot import dot, dot_p
 from genesis_fn.primitives.softmax import log_softmax_p, softmax_p
 from genesis_fn.primitives.windows import overlap_add_p
+
+from .views import TINY_AXIS
 
 SMALL = 512  # elements: below this, the number of calls counts for more than their work
 
@@ -46,7 +48,9 @@ def _sum_of_product(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
     if op.primitive is not ew.mul_p or x.dtype not in (FLOAT32, FLOAT64) or x.size < SMALL:
         return None
     kept = reduce.other_axes(x.ndim, axes)
-    if any(not arg.shape for arg in op.args) or (x.ndim - 1 not in axes and x.shape[-1] > 4):
+    if any(not arg.shape for arg in op.args) or (
+        x.ndim - 1 not in axes and x.shape[-1] > TINY_AXIS
+    ):
         return None
     return dot(op.args[0], op.args[1], (labels, labels, kept))
 
@@ -59,10 +63,35 @@ def _select_by_bits(s: Simplifier, condition: Array, x: Array, y: Array) -> Arra
         return (condition & x) | (~condition & y)
     integer = np.dtype(f"i{x.dtype.itemsize}")
     a, b = (ew.bitcast(value, integer) for value in (x, y))
-    if s.uniform(a) == 0:
-        return ew.bitcast(b * ew.cast(~condition, integer), x.dtype)
-    chosen = ew.cast(condition, integer)
-    return ew.bitcast(a * chosen if s.uniform(b) == 0 else (a ^ b) * chosen ^ b, x.dtype)
+    for flags, wanted, other in ((condition, a, b), (~condition, b, a)):
+        if s.uniform(other) == 0:
+            return ew.bitcast(wanted * ew.cast(flags, integer), x.dtype)
+    taken = ew.cast(condition, integer)
+    if s.op(condition).primitive is shape.broadcast_p and s.uniform(b) is not None:
+        return ew.bitcast(a * taken | b * (1 - taken), x.dtype)  # the second term is small
+    return ew.bitcast((a ^ b) * taken ^ b, x.dtype)
+
+
+def _negated(s: Simplifier, x: Array) -> Array | None:
+    return s.op(x).args[0] if s.op(x).primitive is ew.neg_p else None
+
+
+def _add_negated(s: Simplifier, x: Array, y: Array) -> Array | None:
+    """Each op is a pass over memory, so these rules let another op absorb a negation."""
+    if (subtracted := _negated(s, y)) is not None:
+        return ew.sub(x, subtracted)
+    return None if (subtracted := _negated(s, x)) is None else ew.sub(y, subtracted)
+
+
+def _neg_of_scaled(s: Simplifier, x: Array) -> Array | None:
+    op = s.op(x)
+    if op.primitive is not ew.mul_p or not x.shape or all(arg.shape for arg in op.args):
+        return None
+    return ew.mul(*(arg if arg.shape else ew.neg(arg) for arg in op.args))
+
+
+def _sum_of_negated(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
+    return None if (terms := _negated(s, x)) is None else 0 - reduce.reduce_sum(terms, axes)
 
 
 def _natural_exp(s: Simplifier, x: Array) -> Array | None:
@@ -77,7 +106,10 @@ FOR_NUMPY: Rewrites = combined(
     {p: [partial(_widened, p)] for p in (*_REDUCTIONS, overlap_add_p)},
     {
         dot_p: [_dot_in_one_dtype],
-        reduce.reduce_sum_p: [_sum_of_product],
+        reduce.reduce_sum_p: [_sum_of_negated, _sum_of_product],
+        ew.add_p: [_add_negated],
+        ew.sub_p: [lambda s, x, y: None if (z := _negated(s, y)) is None else ew.add(x, z)],
+        ew.neg_p: [_neg_of_scaled],
         ew.select_p: [_select_by_bits],
         ew.exp2_p: [_natural_exp],
         ew.rsqrt_p: [lambda s, x: 1 / ew.sqrt_p.bind(x)],

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from genesis_fn.primitives.core import ArrayType, DType, Shape
 
-SHORT_AXIS, LONG_AXIS = 4, 32
+TINY_AXIS, SHORT_AXIS, LONG_AXIS = 4, 12, 32
 
 
 @dataclass(eq=False)
@@ -143,7 +143,9 @@ def long_axis_innermost(shape: Shape, order: Iterable[int] | None = None) -> lis
     """`order`, with very short inner axes moved out: NumPy pays for each run of its inner loop."""
     axes = list(range(len(shape)) if order is None else order)
     count = len(axes)
-    while count and shape[axes[count - 1]] <= SHORT_AXIS:
+    while count and shape[axes[count - 1]] <= TINY_AXIS:
+        count -= 1
+    if count == len(axes) > 1 and shape[axes[-1]] <= SHORT_AXIS and shape[axes[-2]] >= LONG_AXIS:
         count -= 1
     worthwhile = math.prod(shape[axis] for axis in axes[:count]) >= LONG_AXIS
     return axes[count:] + axes[:count] if worthwhile else axes

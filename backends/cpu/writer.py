@@ -16,6 +16,8 @@ from genesis_fn.primitives.core import ArrayType, NumpyArray
 from .runtime import ALIGNMENT
 from .views import Anchor, Buffer, View, coalesced
 
+INDENT = "    "
+
 
 class Arena:
     """Hands out ranges of one array of bytes. The lowest gap is taken, as it is likely in cache."""
@@ -61,7 +63,7 @@ class Writer:
     @contextmanager
     def suite(self, header: str) -> Iterator[None]:
         self.line(header + ":")
-        before, self.indent, count = self.indent, self.indent + "    ", len(self.lines)
+        before, self.indent, count = self.indent, self.indent + INDENT, len(self.lines)
         yield
         if all(isinstance(line, Anchor) for line in self.lines[count:]):
             self.line("pass")
@@ -103,6 +105,10 @@ class Writer:
             self.globals[name] = value
         return self._names[id(value)]
 
+    def named(self, name: str, value: Any) -> str:
+        self.globals[name] = value
+        return name
+
     def name(self, view: View) -> str:
         """A name for `view`. It is made once, outside every loop that does not move it."""
         if 0 in view.shape:
@@ -110,14 +116,14 @@ class Writer:
         root = view.buffer.root
         key = view.dtype, view.shape, view.strides, view.offset, view.moves
         if key not in root.views:
-            self.globals[dtype := view.dtype.name] = view.dtype
+            dtype = self.named(view.dtype.name, view.dtype)
             terms = [f"{anchor.name} * {stride}" for anchor, stride in view.moves]
             offset = " + ".join([str(view.offset)] * bool(view.offset or not terms) + terms)
             name = root.views[key] = self.fresh("v")
             text = f"{name} = ndarray({view.shape}, {dtype}, {root.name}, {offset}, {view.strides})"
             latest = max([root, *(anchor for anchor, _ in view.moves)], key=lambda a: a.serial)
             latest.lines.append(latest.indent + text)
-            if latest.serial <= self.top.serial + 1 or not latest.indent:
+            if len(latest.indent) <= len(INDENT):
                 self.definitions.append(text)
         return root.views[key]
 
@@ -151,8 +157,8 @@ class Writer:
     def fill(self, out: View, value: Any) -> None:
         self.copy(out, self.constant(np.array(value, out.dtype)).broadcast(out.shape))
 
-    def text(self, start: int = 0, end: int | None = None) -> list[str]:
-        lines = self.lines[start:end]
+    def text(self, part: slice) -> list[str]:
+        lines = self.lines[part]
         return [
             text for line in lines for text in ([line] if isinstance(line, str) else line.lines)
         ]
