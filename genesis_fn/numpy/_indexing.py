@@ -126,11 +126,13 @@ def _symbolic_span(item: slice, length: Any) -> _Span:
     def place(bound: Any, default: Any) -> Any:
         if bound is None:
             return default
-        return min(max(bound + length if bound < 0 else bound, 0) + (step < 0), length)
+        return min(max((bound + length if bound < 0 else bound) + int(step < 0), 0), length)
 
     first, last = (item.start, item.stop) if step > 0 else (item.stop, item.start)
     low, high = place(first, 0), place(last, length)
     size = max((high - low + abs(step) - 1) // abs(step), 0)
+    if size == 0:
+        return _Span(0, 0)
     return _Span(low if step > 0 else high - 1 + (size - 1) * step, size, abs(step), step < 0)
 
 

@@ -1,6 +1,7 @@
 """`x[index]` and `x.at[index]` against NumPy, and what happens out of range."""
 
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 import genesis_fn as gf
 import genesis_fn.numpy as jnp
+from genesis_fn.numpy._indexing import _symbolic_span
 
 X = floats(4, 3, 5)
 
@@ -87,6 +89,14 @@ def test_lists_and_masks(cpu, index):
 def test_one_value_goes_under_a_traced_mask(device):
     got = gf.jit(lambda x: (x.at[x > 0].set(7), x.at[x[..., 0] > 0].multiply(2)))(X)
     assert_same(got, [np.where(X > 0, 7, X), np.where(X[..., :1] > 0, 2 * X, X)])
+
+
+def test_slices_by_arithmetic_alone_pick_what_python_picks():
+    bounds = [None, *range(-7, 8)]
+    for parts in itertools.product(bounds, bounds, [None, 2, -1, -3]):
+        start, size, step, backwards = _symbolic_span(slice(*parts), 5)
+        picked = [start + n * step for n in range(size)]
+        assert picked[:: -1 if backwards else 1] == list(range(5))[slice(*parts)], parts
 
 
 OUTSIDE = np.array([-9, -1, 2, 4], np.int32)
