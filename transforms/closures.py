@@ -4,11 +4,37 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from genesis_fn.primitives.core import Array, ArrayType, Atom, Program, Var, stage
+from genesis_fn.primitives.core import Array, ArrayType, Atom, HostArray, Program, Var, state
+from genesis_fn.primitives.core.staging import StagedTracer, StagingTrace
 
 from .jit import static_key
 
 MOST_PROGRAMS = 512  # interned at one time; the least recently used go first
+
+
+class _Variable(HostArray):
+    """A scalar that is a constant now, but may well differ on the next call."""
+
+    __slots__ = ()
+
+
+def as_variables(values: Sequence[Any]) -> list[Any]:
+    """An eager rule's operands, marked so that the closures over them do not compile them in."""
+
+    def marked(x: Any) -> Any:
+        constant = type(x) is HostArray and x.home is None and not x.shape
+        return _Variable(x.data, x.type, None) if constant else x
+
+    return list(values if state.trace.stages else map(marked, values))
+
+
+class _Capturing(StagingTrace):
+    """Makes operands of computed scalars. As literals, each new value would be compiled anew."""
+
+    def atom(self, value: Array) -> Atom:
+        if isinstance(value, HostArray) and (value.home or type(value) is _Variable):
+            return self.captured.setdefault(id(value), (Var(value.type), value))[0]
+        return super().atom(value)
 
 
 class Closure(NamedTuple):
@@ -19,7 +45,9 @@ class Closure(NamedTuple):
 
     @staticmethod
     def of(fun: Callable[..., Sequence[Array]], types: Sequence[ArrayType], name: str) -> "Closure":
-        return Closure(*stage(fun, types, name))
+        with _Capturing(name) as trace:
+            args = [StagedTracer(trace, Var(type)) for type in types]
+            return Closure(*trace.program(args, fun(*args)))
 
     def __call__(self, *args: Array) -> list[Array]:
         return self.program(*self.captured, *args)

@@ -92,4 +92,5 @@ def _from_parts(static: tuple[str, Program, _Side, _Side], saved: Sequence[Any])
     return rebuilt
 
 
-optree.register_pytree_node(LinearMap, lambda f: f._parts, _from_parts, namespace=NAMESPACE)
+_register: Any = optree.register_pytree_node  # its stubs take only collections
+_register(LinearMap, lambda f: f._parts, _from_parts, namespace=NAMESPACE)

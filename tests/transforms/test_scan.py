@@ -164,3 +164,21 @@ def test_associative_scan_over_trees_and_other_axes(device):
     args = normal(2, 7), normal(2, 7, seed=1)
     got, want = (gf.jit(gf.jacrev(f, (0, 1)))(*args) for f in (recurrence, stepwise))
     trees_close(got, want)
+
+
+def test_repeated_eager_control_flow_compiles_once(device, monkeypatch):
+    @gf.custom_jvp
+    def wave(x):
+        return jnp.sin(x)
+
+    wave.defjvps(lambda t, y, x: t * wave(x + np.pi / 2))
+
+    def run(w):
+        y = lax.scan(lambda c, _: (wave(c * w), None), w, length=3)[0]
+        y = lax.cond(y > 0, lambda: y * w, lambda: y)
+        return lax.while_loop(lambda z: z < 9, lambda z: z * 2 + w, y)
+
+    for w in (1.25, 1.5, 1.75):
+        run(f32(w) + 1)
+        close(gf.grad(run)(f32(w)), gf.jvp(run, (f32(w),), (1.0,))[1], rtol=1e-4)
+        monkeypatch.setattr(type(device), "compile", lambda *_: pytest.fail("compiled again"))

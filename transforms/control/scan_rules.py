@@ -8,6 +8,7 @@ from genesis_fn.primitives.control import scan_p
 from genesis_fn.primitives.core import Array, Program
 from genesis_fn.primitives.shape import move_axis, zeros
 
+from ..closures import as_variables
 from ..forward import Tangent
 from ..programs import dry_run, inline, run_batched, run_jvp
 from ..reverse import Cotangent
@@ -28,8 +29,8 @@ def _jvp(
     flags = flow.carried(
         partial(flow.pushed_outputs, body), flow.present(tangents), consts, carries
     )
-    fixed, init, xs = split(args, consts, carries)
-    d_fixed, d_init, d_xs = split(flow.filled(tangents, flags, args), consts, carries)
+    fixed, init, xs = split(as_variables(args), consts, carries)
+    d_fixed, d_init, d_xs = split(flow.filled(as_variables(tangents), flags, args), consts, carries)
 
     def step(carry: Any, row: Any) -> Any:
         results, pushed = run_jvp(
@@ -53,7 +54,9 @@ def _batch(
 ) -> tuple[list[Array], Flags]:
     size = args[list(batched).index(True)].shape[0]
     flags = flow.carried(partial(flow.batched_outputs, body, size=size), batched, consts, carries)
-    fixed, init, xs = split(flow.spread(args, list(batched), flags, size), consts, carries)
+    fixed, init, xs = split(
+        flow.spread(as_variables(args), list(batched), flags, size), consts, carries
+    )
     _, carry_flags, xs_flags = split(flags, consts, carries)
     ys_flags = flow.batched_outputs(body, flags, size)[carries:]
 
@@ -97,7 +100,7 @@ def _reverse(
     **loop: Any,
 ) -> Any:
     flags = flow.carried(partial(flow.dependent_outputs, body), active, consts, carries)
-    fixed, init, xs = split(args, consts, carries)
+    fixed, init, xs = split(as_variables(args), consts, carries)
     varies = flow.dependent_outputs(body, flags)
     needed = _needed_backwards(body, flags)[consts : consts + carries]
 

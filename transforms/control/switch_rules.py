@@ -10,6 +10,7 @@ from genesis_fn.primitives.core import Array, Masked, Program, scalar
 from genesis_fn.primitives.core.dtypes import BOOL
 from genesis_fn.primitives.shape import broadcast, zeros
 
+from ..closures import as_variables
 from ..forward import Tangent
 from ..programs import dry_run, inline, run_batched, run_jvp, run_pullback
 from ..reverse import Cotangent
@@ -22,6 +23,7 @@ Branches = tuple[Program, ...]
 
 
 def _jvp(args: Sequence[Array], tangents: Sequence[Tangent], *, branches: Branches) -> Any:
+    args, tangents = as_variables(args), as_variables(tangents)
     given = flow.present(tangents[1:])
     flags = flow.either(*(flow.pushed_outputs(branch, given) for branch in branches))
 
@@ -45,9 +47,11 @@ def _in_common_form(g: Cotangent, every: Sequence[Cotangent], x: Array) -> Any:
 
 
 def _reverse(args: Sequence[Array], active: Sequence[bool], *, branches: Branches) -> Any:
-    index, *operands = args
+    index, *operands = as_variables(args)
 
     def pullback(gs: Sequence[Cotangent]) -> list[Cotangent]:
+        gs = as_variables(gs)
+
         def pull(run: Any, branch: Program) -> list[Cotangent]:
             return run_pullback(run, branch, operands, active[1:], gs)
 
@@ -66,7 +70,7 @@ def _reverse(args: Sequence[Array], active: Sequence[bool], *, branches: Branche
 
 
 def _batch(args: Sequence[Array], batched: Flags, *, branches: Branches) -> tuple[Any, Flags]:
-    index, *operands = args
+    index, *operands = as_variables(args)
     size, has_lanes = args[batched.index(True)].shape[0], batched[1:]
     if not batched[0]:
         flags = flow.either(*(flow.batched_outputs(b, has_lanes, size) for b in branches))

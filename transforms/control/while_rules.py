@@ -12,6 +12,7 @@ from genesis_fn.primitives.indexing import dynamic_slice, dynamic_update_slice
 from genesis_fn.primitives.reduce import reduce_max
 from genesis_fn.primitives.shape import reshape, zeros
 
+from ..closures import as_variables
 from ..forward import Tangent
 from ..programs import inline, run_batched, run_jvp, silenced
 from ..reverse import Cotangent
@@ -37,8 +38,8 @@ def _jvp(
 ) -> Any:
     given, carries = flow.present(tangents), len(body.outputs)
     flags = flow.carried(partial(flow.pushed_outputs, body), given, consts, carries)
-    fixed, init = split(args, consts)
-    d_fixed, d_init = split(flow.filled(tangents, flags, args), consts)
+    fixed, init = split(as_variables(args), consts)
+    d_fixed, d_init = split(flow.filled(as_variables(tangents), flags, args), consts)
 
     def step(carry: Any) -> Any:
         results, pushed = run_jvp(inline, body, fixed + carry[0], d_fixed + carry[1])
@@ -57,7 +58,7 @@ def _batch(args: Sequence[Array], batched: Flags, **params: Any) -> tuple[list[A
         if test.has_effects or body.has_effects:
             return lane_by_lane(while_p, args, batched, params)
         flags = flags[:consts] + [True] * carries
-    fixed, init = split(flow.spread(args, batched, flags, size), consts)
+    fixed, init = split(flow.spread(as_variables(args), batched, flags, size), consts)
 
     def running(carry: list[Array]) -> Array:
         if in_step:
@@ -126,7 +127,7 @@ def _reverse(
 ) -> Any:
     carries, lanes = len(body.outputs), test.output_types[0].shape
     flags = flow.carried(partial(flow.dependent_outputs, body), active, consts, carries)
-    fixed, init = split(args, consts)
+    fixed, init = split(as_variables(args), consts)
 
     def counting(state: Any) -> Any:
         counts, carry = state
