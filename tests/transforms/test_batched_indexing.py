@@ -98,7 +98,7 @@ def test_only_active_lanes_have_their_indices_checked(around, shared):
         return lax.cond(on, around(lambda: x[i]), lambda: 0.0)
 
     run = gf.vmap(read, (0, None if shared else 0))
-    at = i32(7 if shared else [7, 7]) + 0
+    at = i32(7 if shared else [7, 7])
     close(run(np.array([False, False]), at), [0.0, 0.0])
     with pytest.raises(IndexError):
         run(np.array([False, True]), at)

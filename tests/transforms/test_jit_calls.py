@@ -198,8 +198,8 @@ def test_a_long_chain_hits_no_recursion_limit():
 
 def test_a_wide_tree_hits_no_recursion_limit():
     tree = {n: np.full(2, n, np.float32) for n in range(10_000)}
-    slopes = gf.jit(gf.grad(lambda t: sum(x @ x for x in t.values())))(tree)
-    exact(np.stack(list(slopes.values())), 2 * np.stack(list(tree.values())))
+    slopes = gf.jit(lambda t: gf.vjp(partial(gf.tree.map, jnp.negative), t)[1](t)[0])(tree)
+    exact(np.stack(list(slopes.values())), -np.stack(list(tree.values())))
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,22 @@ def test_autocast_reaches_convolutions_and_spares_float64(device):
     close(gf.jit(gf.autocast(convolve))(x), [[[4.0]]], rtol=2.0**-8)
     assert "bfloat16" in str(gf.make_program(gf.autocast(convolve))(x))
     assert "bfloat16" not in str(gf.make_program(gf.autocast(convolve))(x.astype(jnp.float64)))
+
+
+def test_checkpoint_lowers_peak_memory(device):
+    def deep(wrap, w, x):
+        def layers(x):
+            for _ in range(6):
+                x = jnp.tanh(x @ w)
+            return x
+
+        for _ in range(6):
+            x = wrap(layers)(x)
+        return x.sum()
+
+    w, x = (gf.ShapeDtypeStruct((rows, 512), jnp.float32) for rows in (512, 4096))
+    plain, saving = (
+        gf.jit(gf.grad(partial(deep, wrap))).explain(w, x).peak_bytes
+        for wrap in (lambda f: f, gf.checkpoint)
+    )
+    assert saving < plain / 2

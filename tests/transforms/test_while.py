@@ -1,5 +1,6 @@
 """`while_loop` and `fori_loop` under every transformation."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -103,3 +104,13 @@ def test_fori_loop_counts_from_its_lower_bound():
     digits = lambda lo, hi: lax.fori_loop(lo, hi, lambda i, n: 10 * n + i, 0)  # noqa: E731
     for run in plain_and_jitted(digits):
         assert [int(run(2, 5)), int(run(5, 2)), int(run(i32(1), np.int8(3)))] == [234, 0, 12]
+
+
+def test_reverse_mode_through_100_000_steps_stores_few_carries():
+    slope = gf.jit(gf.grad(lambda x, n: lax.fori_loop(0, n, lambda _, y: jnp.sin(y), x).sum()))
+    carry = gf.ShapeDtypeStruct((2**16,), jnp.float64)
+    assert slope.explain(carry, 100_000).peak_bytes < 48 * carry.nbytes
+    y, want = 0.5, 1.0
+    for _ in range(100_000):
+        y, want = math.sin(y), want * math.cos(y)
+    close(slope(f64([0.5]), 100_000), [want], rtol=1e-9, atol=0)
