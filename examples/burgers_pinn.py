@@ -39,13 +39,18 @@ def init_params(numbers, width, depth):
     ]
 
 
-def solution(params, x, t):
-    """u at one point. The initial and boundary values hold by construction."""
+def network(params, x, t):
     h = jnp.stack([3 * x, 2 * t - 1])
     for w, b in params[:-1]:
         h = jnp.tanh(h @ w + b)
     w, b = params[-1]
-    return -jnp.sin(jnp.pi * x) + t * (1 - x * x) * (h @ w + b)[0]
+    return (h @ w + b)[0]
+
+
+def solution(params, x, t):
+    """u at one point. Its initial and boundary values and its odd symmetry hold by construction."""
+    odd = network(params, x, t) - network(params, -x, t)
+    return -jnp.sin(jnp.pi * x) + t * (1 - x * x) * odd
 
 
 def slope(f):
@@ -79,8 +84,7 @@ def train(options):
     state = optimizer.init(params)
     for _ in track(range(options.steps), "Training"):
         xs, ts = numbers.random((2, options.points), np.float32)
-        xs = 2 * xs - 1
-        params, state = step(params, state, xs * np.abs(xs), ts)  # denser at the shock, x = 0
+        params, state = step(params, state, xs**2, ts)  # denser at the shock, x = 0
     return params
 
 
@@ -102,8 +106,8 @@ def main(argv=None):
     parser.add_argument("--viscosity", type=float, default=0.01 / np.pi)
     parser.add_argument("--width", type=int, default=32)
     parser.add_argument("--depth", type=int, default=4)
-    parser.add_argument("--points", type=int, default=1024, help="drawn anew for each step")
-    parser.add_argument("--steps", type=int, default=5000)
+    parser.add_argument("--points", type=int, default=512, help="drawn anew for each step")
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--plot", type=Path, default=Path("burgers.png"))
     options = parser.parse_args(argv)
     if min(options.viscosity, options.width, options.depth, options.points, options.steps) <= 0:
