@@ -3,15 +3,20 @@
 from typing import Any
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from genesis_fn.numpy import finfo, iinfo, issubdtype, result_type
-from genesis_fn.primitives.core.dtypes import DType, as_dtype
+from genesis_fn.primitives.core.dtypes import DType, as_dtype, numpy_dtype
 
 __all__ = [
-    "bfloat16", "canonicalize_dtype", "extended", "finfo", "iinfo", "issubdtype", "prng_key",
+    "canonicalize_dtype", "extended", "finfo", "iinfo", "issubdtype", "prng_key",
     "result_type", "scalar_type_of",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> type:
+    if name == "bfloat16":  # slow to load, and `random` needs only the rest of this module
+        return numpy_dtype(name).type  # type: ignore[no-any-return]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class extended(np.generic):

@@ -72,7 +72,17 @@ def _as_matmul(spec: Spec, left: Labels, right: Labels) -> tuple[Any, ...]:
     )
 
 
+@lru_cache(maxsize=1024)
+def _as_plain_matmul(spec: Spec) -> tuple[bool, bool] | None:
+    """For a product of two matrices, whether each must be transposed."""
+    if any(len(labels) != 2 for labels in spec) or spec.rows + spec.columns != spec.out:
+        return None
+    return spec.left[0] != spec.out[0], spec.right[1] != spec.out[1]
+
+
 def _dot(x: NumpyArray, y: NumpyArray, *, spec: Spec, precision: str, dtype: DType) -> Any:
+    if (flips := _as_plain_matmul(spec)) and x.dtype == dtype and dtype not in dtypes.HALVES:
+        return (x.T if flips[0] else x) @ (y.T if flips[1] else y)
     x_order, x_shape, y_order, y_shape, shape, order = _as_matmul(spec, x.shape, y.shape)
     wide = dtypes.accumulator(dtypes.promote_types(x.dtype, dtype))
     x = x.astype(wide, copy=False).transpose(x_order).reshape(x_shape)
@@ -84,7 +94,7 @@ def _dot(x: NumpyArray, y: NumpyArray, *, spec: Spec, precision: str, dtype: DTy
 def _dot_vjp(
     position: int, g: Array, out: Array, x: Array, y: Array, *, spec: Spec, precision: str, **_: Any
 ) -> Array:
-    g = cast(g, x.dtype)
+    g = cast(g, x.type.dtype)
     if position == 0:
         return dot(g, y, (spec.out, spec.right, spec.left), precision)
     return dot(x, g, (spec.left, spec.out, spec.right), precision)
@@ -108,7 +118,11 @@ def dot(
     dtype: DType | None = None,
 ) -> Array:
     """`dot(x, y, ("ik", "kj", "ij"))` is a matmul; labels are anything hashable."""
+    spec, precision = _spec(*map(tuple, labels)), precision or state.settings.precision
+    return dot_p.bind(x, y, spec=spec, precision=precision, dtype=dtype or x.type.dtype)
+
+
+@lru_cache(maxsize=1024)
+def _spec(*labels: tuple[Any, ...]) -> Spec:
     numbers: dict[Any, int] = {}
-    spec = Spec(*(tuple(numbers.setdefault(a, len(numbers)) for a in axes) for axes in labels))
-    precision = precision or state.settings.precision
-    return dot_p.bind(x, y, spec=spec, precision=precision, dtype=dtype or x.dtype)
+    return Spec(*(tuple(numbers.setdefault(a, len(numbers)) for a in axes) for axes in labels))

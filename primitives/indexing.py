@@ -4,6 +4,7 @@
 Negative indices, clipping and errors are built on top, with `checked_index` for the last.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,18 +13,21 @@ import numpy as np
 from . import elementwise as ew
 from .core import Array, ArrayType, NumpyArray, Primitive, Shape, Source, dtypes, expect, scalar
 from .core.dtypes import INT32
+from .core.errors import deliberate
 from .shape import broadcast, full, iota, reshape, with_batch, zeros
 
 COMBINERS = {"add": ew.add_p, "mul": ew.mul_p, "min": ew.minimum_p, "max": ew.maximum_p}
+_MANY, _LONG_ROW = 128, 256
 
 
 def out_of_range(size: int, site: Source, index: object = None) -> IndexError:
     which = "an index" if index is None else f"index {index}"
-    return IndexError(
+    message = (
         f"{which} is out of range for an axis of size {size}\n  at {site}\n"
         '  To allow it, write x.at[i].get(mode="clip") or mode="fill", '
         'or x.at[i].set(y, mode="drop").'
     )
+    return deliberate(IndexError(message))
 
 
 def check_index(index: NumpyArray, *, size: int, site: Source) -> NumpyArray:
@@ -49,16 +53,31 @@ def _gathered_type(x: ArrayType, *indices: ArrayType) -> ArrayType:
 
 def _inside(shape: Shape, indices: Sequence[NumpyArray]) -> NumpyArray | None:
     """Which positions are in range, or None if all are."""
-    unsigned = [index.view(f"u{index.itemsize}") for index in indices]
+    distinct = [
+        index[tuple([slice(None if step else 1) for step in index.strides])] for index in indices
+    ]
+    unsigned = [index.view(f"u{index.itemsize}") for index in distinct]
     if all(not index.size or index.max() < n for index, n in zip(unsigned, shape)):
         return None
     return np.asarray(np.all([(i >= 0) & (i < n) for i, n in zip(indices, shape)], axis=0))
 
 
+def _flat_positions(shape: Shape, indices: Sequence[NumpyArray]) -> NumpyArray:
+    """One index in place of several, with which NumPy is several times quicker."""
+    flat = indices[0].astype(np.intp)
+    for index, size in zip(indices[1:], shape[1:]):
+        flat *= size
+        flat += index
+    return flat
+
+
 def _gather(x: NumpyArray, *indices: NumpyArray) -> Any:
     inside = _inside(x.shape, indices)
     if inside is None:
-        return x[indices]
+        if not x.flags.c_contiguous or indices[0].size < _MANY:
+            return x[indices]
+        rows = x.reshape(math.prod(x.shape[: len(indices)]), *x.shape[len(indices) :])
+        return rows.take(_flat_positions(x.shape, indices), 0, mode="wrap")
     out = np.zeros(inside.shape + x.shape[len(indices) :], x.dtype)
     out[inside] = x[tuple(index[inside] for index in indices)]
     return out
@@ -95,6 +114,24 @@ def _scatter_type(
     return x
 
 
+def _combine_at(
+    ufunc: Any, out: NumpyArray, indices: Sequence[NumpyArray], updates: NumpyArray
+) -> None:
+    """`ufunc.at`, which is only quick with one axis and one index."""
+    width = math.prod(out.shape[len(indices) :])
+    if not out.flags.c_contiguous or updates.size < _MANY:
+        return ufunc.at(out, tuple(indices), updates)  # type: ignore[no-any-return]
+    positions = _flat_positions(out.shape, indices).ravel()
+    if width >= _LONG_ROW:
+        rows = out.reshape(-1, width)
+        for position, update in zip(positions.tolist(), updates.reshape(-1, width)):
+            ufunc(rows[position], update, out=rows[position])
+        return None
+    if width > 1:
+        positions = np.add.outer(positions * width, np.arange(width)).ravel()
+    return ufunc.at(out.reshape(-1), positions, updates.ravel())  # type: ignore[no-any-return]
+
+
 def scatter_into(
     out: NumpyArray, updates: NumpyArray, *indices: NumpyArray, combine: str, unique: bool
 ) -> NumpyArray:
@@ -109,7 +146,7 @@ def scatter_into(
         out[indices] = ufunc(out[indices], updates)
         return out
     wide = out.astype(dtypes.accumulator(out.dtype), copy=False)
-    ufunc.at(wide, indices, updates.astype(wide.dtype, copy=False))
+    _combine_at(ufunc, wide, indices, updates.astype(wide.dtype, copy=False))
     return wide.astype(out.dtype, copy=False)
 
 

@@ -4,11 +4,25 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 from typing import Any
 
-from .core import Array, DType, Primitive, Shape, ShapeError, Weak, dtypes, error, unwrap
-from .core.dtypes import KIND, RANK
+from .core import (
+    Array,
+    DType,
+    Primitive,
+    Shape,
+    ShapeError,
+    Weak,
+    dtypes,
+    error,
+    scalar,
+    state,
+    unwrap,
+)
+from .core.dtypes import INEXACT, KIND, RANK
 from .core.values import settle
 from .elementwise import cast
 from .shape import broadcast_to
+
+_NUMBERS, _HUGE = (int, float), 2**63
 
 
 @lru_cache(maxsize=4096)
@@ -43,8 +57,14 @@ def promote(op: str, values: Sequence[Any], inexact: bool = False) -> tuple[list
 
 
 def broadcast_shapes(op: str, shapes: Sequence[Shape], *culprits: Any) -> Shape:
+    longest = max(shapes, key=len, default=())
+    for shape in shapes:
+        if shape and shape != longest[-len(shape) :]:
+            break
+    else:
+        return longest
     result = []
-    for axis in range(-max(map(len, shapes), default=0), 0):
+    for axis in range(-len(longest), 0):
         sizes = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
         if len(sizes) > 1:
             got = " and ".join(map(str, shapes))
@@ -55,14 +75,34 @@ def broadcast_shapes(op: str, shapes: Sequence[Shape], *culprits: Any) -> Shape:
 
 def align(op: str, arrays: Sequence[Array]) -> Sequence[Array]:
     """`arrays` broadcast to one shape, except for scalars, which elementwise ops take as such."""
-    if len({x.type.shape for x in arrays if x.type.shape}) <= 1:
+    shapes = [x.type.shape for x in arrays if x.type.shape]
+    if not shapes or shapes.count(shapes[0]) == len(shapes):
         return arrays
-    shape = broadcast_shapes(op, [x.shape for x in arrays], *arrays)
-    return [broadcast_to(x, shape) if x.shape else x for x in arrays]
+    shape = broadcast_shapes(op, [x.type.shape for x in arrays], *arrays)
+    return [broadcast_to(x, shape) if x.type.shape else x for x in arrays]
+
+
+def _ready_operands(values: Sequence[Any], inexact: bool) -> Sequence[Array] | None:
+    """The usual cases, which need no promotion: arrays of one type, or of floats with numbers."""
+    first, last = values[0], values[-1]
+    if len(values) > 2:
+        return None
+    if type(first) in _NUMBERS:
+        swapped = type(last) not in _NUMBERS and _ready_operands((last, first), inexact)
+        return swapped[::-1] if swapped else None
+    if not isinstance(first, Array) or type(first) is Weak:
+        return None
+    dtype = first.type.dtype
+    if type(last) in _NUMBERS:
+        return (first, scalar(last, dtype)) if dtype in INEXACT and -_HUGE < last < _HUGE else None
+    alike = isinstance(last, Array) and type(last) is not Weak and last.type == first.type
+    return values if alike and (not inexact or dtype in INEXACT) else None
 
 
 def apply(primitive: Primitive, *values: Any, inexact: bool = False) -> Array:
     """An elementwise op with NumPy's promotion and broadcasting."""
+    if values and (ready := _ready_operands(values, inexact)):
+        return state.trace.process(primitive, ready, {})  # type: ignore[no-any-return]
     arrays, weak = promote(primitive.name, values, inexact)
     result = primitive.bind(*align(primitive.name, arrays))
     return Weak(result) if weak and result.type.dtype != dtypes.BOOL else result

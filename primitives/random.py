@@ -12,6 +12,7 @@ from .shape import add_batch, broadcast
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
+_SHIFTS = [np.array(n, UINT32) for n in range(32)]  # quicker operands than Python's integers
 _TILE = 1 << 15  # elements; three such buffers stay in a core's cache
 
 
@@ -39,8 +40,8 @@ def _hash_in_place(k0: NumpyArray, k1: NumpyArray, x0: NumpyArray, x1: NumpyArra
     for rotations, first, second in _schedule(k0, k1):
         for distance in rotations:
             x0 += x1
-            np.right_shift(x1, 32 - distance, out=spill)
-            x1 <<= distance
+            np.right_shift(x1, _SHIFTS[32 - distance], spill)
+            x1 <<= _SHIFTS[distance]
             x1 |= spill
             x1 ^= x0
         x0 += first

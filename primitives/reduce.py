@@ -23,7 +23,7 @@ from .shape import (
 
 
 def other_axes(ndim: int, axes: Sequence[int]) -> Shape:
-    return tuple(axis for axis in range(ndim) if axis not in axes)
+    return tuple([axis for axis in range(ndim) if axis not in axes])
 
 
 def unreduce(reduced: Array, shape: Shape, axes: Sequence[int]) -> Array:
@@ -88,6 +88,8 @@ class Reduction(Primitive):
             return float_sum(x, axes).astype(x.dtype, copy=False)
         ufunc: Any = self.combine.forward
         wide = dtypes.accumulator(x.dtype)
+        if x.size and wide is x.dtype:
+            return ufunc.reduce(x, axes, wide)
         return ufunc.reduce(x, axes, wide, initial=self.identity(wide)).astype(x.dtype, copy=False)
 
     def _infer(self, x: ArrayType, *, axes: Shape) -> ArrayType:

@@ -65,7 +65,7 @@ def _vjp_rule(function: Callable[..., Any], dtype: DType) -> Callable[..., Any]:
     return forward
 
 
-def autocast(fun: Callable[..., Any], dtype: Any = dtypes.BFLOAT16) -> Callable[..., Any]:
+def autocast(fun: Callable[..., Any], dtype: Any = "bfloat16") -> Callable[..., Any]:
     """`fun`, with its float32 matmuls and convolutions done in bfloat16 or float16.
 
     They accumulate in float32 and give float32, so sums, norms, parameters and gradients stay in

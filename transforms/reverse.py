@@ -18,6 +18,7 @@ from genesis_fn.primitives.core import (
     user_source,
 )
 from genesis_fn.primitives.core.dtypes import INEXACT
+from genesis_fn.primitives.core.errors import Backward
 from genesis_fn.primitives.shape import broadcast, broadcast_p, zeros
 
 Cotangent: TypeAlias = Array | Masked | None  # None is zero
@@ -78,9 +79,9 @@ class TapeTracer(Tracer):
         return self.primal
 
 
-# The op, its params, its line, its operands' slots, its results' slots, and either a pullback or
-# the result and operands that its VJP rules take.
-_Entry: TypeAlias = tuple[Primitive, Params, Source | None, list[int | None], list[int | None], Any]
+# The op, its params, its line, its operands' slots, and either its results' slots and a pullback,
+# or its result's slot and the result and operands that its VJP rules take.
+_Entry: TypeAlias = tuple[Primitive, Params, Source | None, list[int | None], Any, Any]
 
 
 class Tape(Trace):
@@ -104,11 +105,16 @@ class Tape(Trace):
         return value.primal if type(value) is TapeTracer and value.owner is self else value
 
     def apply(self, primitive: Primitive, args: Sequence[Array], params: Params) -> Any:
-        slots = [self.slot(x) for x in args]
-        primals = [self.primal(x) for x in args]
+        slots: list[int | None] = []
+        primals = []
+        for x in args:
+            followed = type(x) is TapeTracer and x.owner is self
+            slots.append(x.slot if followed else None)  # type: ignore[attr-defined]
+            primals.append(x.primal if followed else x)  # type: ignore[attr-defined]
         if slots.count(None) == len(slots) or primitive is ew.stop_gradient_p:
             return state.trace.process(primitive, primals, params)
-        source = (state.source or user_source()) if self.stages else None
+        wanted = self.stages or state.settings.debug_nans
+        source = Backward(*(state.source or user_source())) if wanted else None
         if primitive.multiple:
             if primitive.reverse is None:
                 raise error(NotImplementedError, primitive.name, "a rule for " + self.name, "none")
@@ -128,10 +134,9 @@ class Tape(Trace):
                     # Recorded as a broadcast, whose VJP does the sum that a scalar needs.
                     spread = self.apply(broadcast_p, [args[position]], {"shape": shape, "axes": ()})
                     slots[position] = spread.slot
-        result = self.follow(primal)
-        values = primal, *primals
-        self.entries.append((primitive, params, source, slots, [self.slots - 1], values))
-        return result
+        slot, self.slots = self.slots, self.slots + 1
+        self.entries.append((primitive, params, source, slots, slot, (primal, *primals)))
+        return TapeTracer(self, primal, slot)
 
     def backward(self, seeds: Sequence[tuple[int | None, Cotangent]]) -> list[Cotangent]:
         totals: list[Cotangent] = [None] * self.slots
@@ -151,7 +156,8 @@ class Tape(Trace):
         before = state.source
         try:
             for primitive, params, source, slots, outputs, saved in reversed(self.entries):
-                state.source = source or before
+                if self.stages:
+                    state.source = source or before
                 if primitive.multiple:
                     gs = [take(slot) for slot in outputs]
                     if not primitive.takes_masks:
@@ -159,14 +165,18 @@ class Tape(Trace):
                     if any(g is not None for g in gs):
                         for slot, pulled in zip(slots, saved(gs), strict=True):
                             give(slot, pulled)
-                elif (g := take(outputs[0])) is not None:
+                elif (g := totals[outputs]) is not None:
+                    totals[outputs] = None
                     for position, slot in enumerate(slots):
                         if slot is None:
                             continue
-                        if isinstance(g, Masked):
-                            give(slot, _pull_masked(primitive, position, g, saved, params))
+                        if type(g) is Masked:
+                            more = _pull_masked(primitive, position, g, saved, params)
                         else:
-                            give(slot, primitive.pull(position, g, *saved, **params))
+                            more = primitive.pull(position, g, *saved, **params)
+                        if more is not None:
+                            total = totals[slot]
+                            totals[slot] = more if total is None else accumulate(total, more)
         finally:
             state.source = before
         return totals

@@ -19,6 +19,9 @@ from genesis_fn.primitives.core import (
 
 from .runtime import QUIET
 
+MOST_SIGNATURES = 4096
+_result_types: dict[Any, ArrayType] = {}  # checking operands takes longer than a small op
+
 
 class CpuDevice(Device):
     platform = "cpu"
@@ -27,15 +30,37 @@ class CpuDevice(Device):
         return HostArray(np.array(data, order="C"), ArrayType(data.shape, data.dtype), self)
 
     def run(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        if primitive.multiple or primitive.forward is None:
+            return self._run_general(primitive, args, params)
+        key, arrays = [primitive, *params.items()], []
+        for arg in args:
+            key.append(arg.type)
+            arrays.append(arg.data)
+        try:
+            type = _result_types[tuple(key)]
+        except KeyError:
+            if len(_result_types) >= MOST_SIGNATURES:
+                _result_types.clear()
+            type = _result_types[tuple(key)] = primitive.result_types(args, params)[0]
+        except TypeError:  # a param that cannot be hashed
+            return self._run_general(primitive, args, params)
+        quietly = QUIET.copy().run
+        result = quietly(primitive.forward, *arrays, **params)
+        if result.__class__ is not np.ndarray or result.dtype is not type.dtype:
+            result = quietly(np.asarray, result, type.dtype)
+        return HostArray(result, type, self)
+
+    def _run_general(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
         types = primitive.result_types(args, params)
         if primitive.forward is None:
             assert primitive.expand is not None
             with settings(device=self):
                 return primitive.expand(*args, **params)
-        result = QUIET.copy().run(primitive.forward, *[arg.data for arg in args], **params)
-        if primitive.multiple:
-            return [HostArray(np.asarray(y, t.dtype), t, self) for y, t in zip(result, types)]
-        return HostArray(np.asarray(result, types[0].dtype), types[0], self)
+        quietly = QUIET.copy().run
+        result = quietly(primitive.forward, *[arg.data for arg in args], **params)
+        pairs = zip(result if primitive.multiple else [result], types)
+        results = [HostArray(quietly(np.asarray, y, t.dtype), t, self) for y, t in pairs]
+        return results if primitive.multiple else results[0]
 
     def compile(self, program: Program, donated: frozenset[int] = frozenset()) -> Executable:
         from .executable import CpuExecutable  # the compiler is imported on first use

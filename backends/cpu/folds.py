@@ -19,7 +19,7 @@ from .views import TINY_AXIS, View, coalesced, long_axis_innermost, order_like
 
 LONGEST_BLAS_SUM = 4096  # beyond it, NumPy's pairwise sum is as fast and rounds less
 SUM_BLOCK = 1024
-SHORTEST_VECDOT = 16
+MOST_UNROLLED = SHORTEST_VECDOT = 16
 SMALLEST_MATMUL = 48  # multiplications; below it, a BLAS call for each of a batch is too dear
 
 
@@ -32,7 +32,10 @@ def fold(block: Block, combine: Primitive, out: View, x: View, axes: Sequence[in
     kept = reduce.other_axes(len(x.shape), folded)
     out, sizes = spread.transposed(kept), [x.shape[axis] for axis in folded]
     count = math.prod(sizes)
-    if count <= TINY_AXIS and (count <= 2 or out.size > 64):
+    # NumPy's own reduction takes as long to start a run as to fold dozens of elements.
+    short_runs = count <= MOST_UNROLLED and len(x.shape) - 1 in folded and out.size > 512
+    by_blas = combine is ew.add_p and x.dtype in INEXACT and len(folded) == 1
+    if count <= 2 or (count <= TINY_AXIS and out.size > 64) or (short_runs and not by_blas):
         moved = x.transposed([*folded, *kept])
         total, *terms = (
             moved.sliced(at, moved.shape, [1] * len(x.shape)).transposed(

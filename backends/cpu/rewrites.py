@@ -21,11 +21,13 @@ from genesis_fn.primitives import reduce, shape
 from genesis_fn.primitives.core import Array, DType, Primitive, Program, Shape, dtypes
 from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES
 from genesis_fn.primitives.dot import dot, dot_p
+from genesis_fn.primitives.random import threefry_p
 from genesis_fn.primitives.softmax import log_softmax_p, softmax_p
 from genesis_fn.primitives.windows import overlap_add_p
 
 from .views import TINY_AXIS
 
+LARGE = 1 << 18
 SMALL = 512  # elements: below this, the number of calls counts for more than their work
 
 
@@ -101,6 +103,18 @@ def _natural_exp(s: Simplifier, x: Array) -> Array | None:
     return ew.exp(op.args[0]) if scaled else None
 
 
+def _remainder(s: Simplifier, x: Array, y: Array) -> Array | None:
+    """NumPy divides integers by a constant with vector instructions, but not for a remainder."""
+    quick = x.dtype.kind in "iu" and x.size >= SMALL and (known(y) or 0) > 0
+    return x - x // y * y if quick else None
+
+
+def _threefry(s: Simplifier, *args: Array) -> Any:
+    """Written out, a large one can be cut into tiles along with what uses it."""
+    assert threefry_p.expand is not None
+    return threefry_p.expand(*args) if args[-1].size >= LARGE else None
+
+
 _REDUCTIONS = (reduce.reduce_sum_p, reduce.reduce_prod_p, reduce.reduce_max_p, reduce.reduce_min_p)
 FOR_NUMPY: Rewrites = combined(
     {p: [partial(_widened, p)] for p in (*_REDUCTIONS, overlap_add_p)},
@@ -111,6 +125,8 @@ FOR_NUMPY: Rewrites = combined(
         ew.sub_p: [lambda s, x, y: None if (z := _negated(s, y)) is None else ew.add(x, z)],
         ew.neg_p: [_neg_of_scaled],
         ew.select_p: [_select_by_bits],
+        ew.remainder_p: [_remainder],
+        threefry_p: [_threefry],
         ew.exp2_p: [_natural_exp],
         ew.rsqrt_p: [lambda s, x: 1 / ew.sqrt_p.bind(x)],
         ew.logistic_p: [lambda s, x: 1 / (ew.exp(-x) + 1)],

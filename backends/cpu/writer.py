@@ -17,6 +17,7 @@ from .runtime import ALIGNMENT
 from .views import Anchor, Buffer, View, coalesced
 
 INDENT = "    "
+STRIP, WORTH_STRIPS = 32, 1 << 17  # elements
 
 
 class Arena:
@@ -150,9 +151,26 @@ class Writer:
 
     def copy(self, out: View, source: View) -> None:
         """Also converts, as `astype` does."""
-        if out != source and out.size:
-            name, result = self._flat_names(out, [source])
-            self.line(f"{result}[...] = {name}")
+        if out == source or not out.size:
+            return
+        axis = out.order[-1] if out.size >= WORTH_STRIPS else None
+        if axis is None or out.shape[axis] <= STRIP or abs(source.strides[axis]) < 4 * STRIP:
+            return self._assign(out, source)
+        # A transposition. In strips, the lines of the source stay in cache until they are used up.
+        count, rest = divmod(out.shape[axis], STRIP)
+        with self.suite(f"for {(name := self.fresh('strip'))} in range({count})"):
+            strip = self.anchor(name)
+            self._assign(
+                *(
+                    x.part(axis, 0, STRIP).moved(strip, STRIP * x.strides[axis])
+                    for x in (out, source)
+                )
+            )
+        self.copy(*(x.part(axis, count * STRIP, rest) for x in (out, source)))
+
+    def _assign(self, out: View, source: View) -> None:
+        name, result = self._flat_names(out, [source])
+        self.line(f"{result}[...] = {name}")
 
     def fill(self, out: View, value: Any) -> None:
         self.copy(out, self.constant(np.array(value, out.dtype)).broadcast(out.shape))

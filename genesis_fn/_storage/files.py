@@ -156,6 +156,8 @@ class Reader:
         require(self.description is None or name in self._records, f"it has no {label}")
         code = self._file.get_slice(name).get_dtype()
         require(code in _READABLE, f"{label} has the unsupported dtype {code}")
+        if code == "BF16":
+            dtypes.bfloat16()  # safetensors asks NumPy for it by name
         try:
             data: NumpyArray = self._file.get_tensor(name)
         except (ValueError, OverflowError) as cause:

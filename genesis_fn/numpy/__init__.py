@@ -4,6 +4,9 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
+import numpy as _numpy
+
+from genesis_fn.primitives.core import dtypes as _dtypes
 from genesis_fn.primitives.core.array import numpy_api as _numpy_api
 
 from . import _bits, _indexing
@@ -30,6 +33,8 @@ from ._types import *  # noqa: F403
 from ._ufuncs import *  # noqa: F403
 
 if _typing.TYPE_CHECKING:
+    from numpy import dtype as dtype
+
     from . import fft as fft
     from . import linalg as linalg
 
@@ -37,6 +42,9 @@ if _typing.TYPE_CHECKING:
 def __getattr__(name: str) -> _typing.Any:
     if name in ("fft", "linalg"):
         return _importlib.import_module(f".{name}", __name__)
+    if name == "dtype":
+        _dtypes.bfloat16()  # so that NumPy knows that name
+        return _numpy.dtype
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

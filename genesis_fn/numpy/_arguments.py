@@ -135,6 +135,8 @@ def as_size(op: str, value: Any) -> int:
 
 def as_sizes(op: str, values: Any) -> Shape:
     """One integer or several, as a tuple."""
+    if type(values) is int:
+        return (values,)
     several = isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
     return tuple([as_size(op, value) for value in (values if several else (values,))])
 
@@ -150,6 +152,8 @@ def as_axes(op: str, axes: Any, ndim: int, *culprits: Any) -> Shape:
     """Distinct axes counted from the front, in the order given. None means all."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (canonical_axis(op, axes, ndim, *culprits),)
     result = tuple([canonical_axis(op, axis, ndim, *culprits) for axis in as_sizes(op, axes)])
     if len(set(result)) < len(result):
         raise error(ValueError, op, "each axis at most once", axes, *culprits)

@@ -108,7 +108,11 @@ def _span(item: slice, length: int) -> _Span:
     if item.start is item.stop is item.step is None:
         return _Span(0, length)
     try:
-        if any(isinstance(n, Symbolic) for n in (length, item.start, item.stop)):
+        if (
+            isinstance(length, Symbolic)
+            or isinstance(item.start, Symbolic)
+            or isinstance(item.stop, Symbolic)
+        ):
             return _symbolic_span(item, length)
         places = range(*item.indices(length))
     except TracerError:
@@ -339,7 +343,26 @@ def _empty(x: Array, shape: Shape) -> Array:
 
 @rearranges
 def getitem(x: Array, index: Any) -> Array:
-    return _Selection(x, index, "raise").read(x)
+    plain = _plain_selection(x, index if type(index) is tuple else (index,))
+    return _Selection(x, index, "raise").read(x) if plain is None else plain
+
+
+def _plain_selection(x: Array, items: tuple[Any, ...]) -> Array | None:
+    """A short cut for integers in range and forward slices, which saves eager time."""
+    shape = x.type.shape
+    starts, sizes, steps, kept = [0] * len(shape), list(shape), [1] * len(shape), []
+    if len(items) > len(shape):
+        return None
+    for axis, item in enumerate(items):
+        length = shape[axis]
+        if type(item) is int and type(length) is int and -length <= item < length:
+            starts[axis], sizes[axis] = item % length, 1
+        elif type(item) is slice and not (span := _span(item, length)).backwards:
+            starts[axis], sizes[axis], steps[axis], _ = span
+            kept.append(span.size)
+        else:
+            return None
+    return sh.reshape(sh.static_slice(x, starts, sizes, steps), (*kept, *shape[len(items) :]))
 
 
 def _as_mode(mode: str | None, unchecked: str) -> str:

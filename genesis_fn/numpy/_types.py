@@ -1,9 +1,9 @@
 """Element types, and questions about them."""
 
 import builtins
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from genesis_fn.primitives.core import Array, DType, dtypes, error, unwrap
@@ -14,7 +14,7 @@ from ._creation import asarray
 
 __all__ = [
     "bfloat16", "bool", "bool_", "can_cast", "cdouble", "complex64", "complex128", "complex_",
-    "complexfloating", "csingle", "double", "dtype", "finfo", "float16", "float32", "float64",
+    "complexfloating", "csingle", "double", "finfo", "float16", "float32", "float64",
     "float_", "floating", "generic", "iinfo", "inexact", "int8", "int16", "int32", "int64", "int_",
     "integer", "iscomplexobj", "isdtype", "isrealobj", "isscalar", "issubdtype", "number",
     "promote_types", "result_type", "signedinteger", "single", "uint", "uint8", "uint16", "uint32",
@@ -25,7 +25,9 @@ __all__ = [
 class _ScalarType(type):
     """`float32` and its kin name a dtype, and convert to it when called."""
 
-    dtype: DType
+    @property
+    def dtype(cls) -> DType:
+        return dtypes.numpy_dtype(cls.__name__)
 
     def __call__(cls, value: Any = 0) -> Array:
         return asarray(value, cls.dtype)
@@ -48,7 +50,7 @@ class _ScalarType(type):
 
 
 def _scalar_type(name: str) -> _ScalarType:
-    return _ScalarType(name, (), {"dtype": np.dtype(name), "__module__": "genesis_fn.numpy"})
+    return _ScalarType(name, (), {"__module__": "genesis_fn.numpy"})
 
 
 bool = bool_ = _scalar_type("bool")
@@ -60,7 +62,7 @@ complex64, complex128 = map(_scalar_type, ("complex64", "complex128"))
 int_, uint, float_, complex_ = int32, uint32, float32, complex64
 single, double, csingle, cdouble = float32, float64, complex64, complex128
 
-dtype, generic, number = np.dtype, np.generic, np.number
+generic, number = np.generic, np.number
 integer, signedinteger, unsignedinteger = np.integer, np.signedinteger, np.unsignedinteger
 inexact, floating, complexfloating = np.inexact, np.floating, np.complexfloating
 
@@ -110,12 +112,12 @@ def issubdtype(arg1: Any, arg2: Any) -> builtins.bool:
         arg if isinstance(arg, type) and issubclass(arg, np.generic) else _scalar_class(arg)
         for arg in (arg1, arg2)
     )
-    return issubclass(low, high) or (low is ml_dtypes.bfloat16 and issubclass(np.floating, high))
+    return issubclass(low, high) or (low.__name__ == "bfloat16" and issubclass(np.floating, high))
 
 
 def _scalar_class(spec: Any) -> type:
     # A random key's dtype is no NumPy dtype, but has a `type` as they do.
-    found: type = getattr(spec, "type", None) or np.dtype(spec).type
+    found: type = getattr(spec, "type", None) or dtypes.numpy_dtype(spec).type
     return found
 
 
@@ -132,7 +134,8 @@ def isdtype(dtype: DTypeLike, kind: Any) -> builtins.bool:
 
 def finfo(dtype: ArrayLike | DTypeLike) -> Any:
     """The limits of a floating dtype."""
-    return ml_dtypes.finfo(result_type(dtype))  # type: ignore[no-untyped-call]
+    found = result_type(dtype)
+    return (import_module("ml_dtypes") if found.name == "bfloat16" else np).finfo(found)
 
 
 def iinfo(dtype: ArrayLike | DTypeLike) -> Any:

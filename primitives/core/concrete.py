@@ -98,23 +98,28 @@ class HostArray(Concrete):
         self.type = type
         self.home = home
 
-    def __getattr__(self, name: str) -> NumpyArray:
-        # Reached only for a missing attribute, so live arrays pay nothing for the check.
-        if name == "data":
-            raise self.use_after_donation()
-        raise AttributeError(f"'Array' object has no attribute {name!r}")
-
     def read(self, purpose: str = "np.asarray") -> NumpyArray:
         return self.data
 
     def delete(self) -> None:
         # A scalar constant is shared by everyone who wrote the same number.
-        if (self.home is not None or self.type.shape) and not self.is_deleted():
+        if self.home is not None or self.type.shape:
             del self.data
+            self.__class__ = _Deleted  # so that live arrays pay nothing for the check
 
     def is_deleted(self) -> bool:
-        try:
-            object.__getattribute__(self, "data")
-        except AttributeError:
-            return True
         return False
+
+
+class _Deleted(HostArray):
+    __slots__ = ()
+
+    @property
+    def data(self) -> NumpyArray:  # type: ignore[override]
+        raise self.use_after_donation()
+
+    def delete(self) -> None:
+        pass
+
+    def is_deleted(self) -> bool:
+        return True

@@ -1,9 +1,9 @@
 """The element types and how they combine."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -11,17 +11,52 @@ DType: TypeAlias = np.dtype[Any]
 BOOL = np.dtype(np.bool_)
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
-FLOAT16, BFLOAT16 = np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)
+FLOAT16 = np.dtype(np.float16)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 
+
+@cache
+def bfloat16() -> DType:
+    """Loaded on first use: importing ml_dtypes takes longer than importing all the rest."""
+    import ml_dtypes
+
+    dtype = np.dtype(ml_dtypes.bfloat16)
+    INEXACT.add(dtype)
+    HALVES.add(dtype)
+    KIND[dtype] = "f"
+    return dtype
+
+
+class _Kinds(dict[DType, str]):
+    """Every array's dtype is looked up here first, so a miss is where bfloat16 gets loaded."""
+
+    def __missing__(self, dtype: DType) -> str:
+        if getattr(dtype, "name", "") == "bfloat16" and dtype == bfloat16():
+            return "f"
+        raise KeyError(dtype)
+
+    def get(self, dtype: Any, default: Any = None) -> Any:
+        try:
+            return self[dtype]
+        except KeyError:
+            return default
+
+    def __contains__(self, dtype: object) -> bool:
+        return self.get(dtype) is not None
+
+    def __iter__(self) -> Iterator[DType]:
+        bfloat16()
+        return super().__iter__()
+
+
 # NumPy's kind letters, except that bfloat16 is a float like any other.
-KIND: dict[DType, str] = {np.dtype(code): np.dtype(code).kind for code in "?bhiqBHIQefdFD"}
-KIND[BFLOAT16] = "f"
+KIND = _Kinds({np.dtype(code): np.dtype(code).kind for code in "?bhiqBHIQefdFD"})
 KIND_NAMES = {"b": "bool", "i": "signed", "u": "unsigned", "f": "floating", "c": "complex"}
 RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
-INEXACT = frozenset(dtype for dtype, kind in KIND.items() if kind in "fc")
-HALVES = frozenset({FLOAT16, BFLOAT16})
+INEXACT = {dtype for dtype, kind in KIND.items() if kind in "fc"}
+HALVES = {FLOAT16}
+BFLOAT16: DType
 
 _PYTHON_DEFAULTS: dict[Any, DType] = {int: INT32, float: FLOAT32, complex: COMPLEX64}
 _PYTHON_DEFAULTS |= {kind.__name__: dtype for kind, dtype in _PYTHON_DEFAULTS.items()}
@@ -29,11 +64,22 @@ _PYTHON_DEFAULTS[None] = FLOAT32
 _NARROWED: dict[DType, DType] = {INT64: INT32, FLOAT64: FLOAT32, COMPLEX128: COMPLEX64}
 
 
+def __getattr__(name: str) -> DType:
+    if name == "BFLOAT16":
+        return bfloat16()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def numpy_dtype(spec: Any) -> DType:
+    """`np.dtype`, which knows the name "bfloat16" only once that is loaded."""
+    return bfloat16() if isinstance(spec, str) and spec == "bfloat16" else np.dtype(spec)
+
+
 def as_dtype(spec: Any) -> DType:
     """The supported dtype that `spec` names; Python's number types mean 32 bits, None float32."""
     if (spec is None or isinstance(spec, (type, str))) and spec in _PYTHON_DEFAULTS:
         return _PYTHON_DEFAULTS[spec]
-    dtype: DType = np.dtype(spec)
+    dtype = numpy_dtype(spec)
     if dtype not in KIND:
         raise TypeError(f"expected a bool, integer, floating or complex dtype, got {dtype}")
     return dtype

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
 from .array import Array, NumpyArray
-from .concrete import Concrete, Device, default_device, placement
+from .concrete import Concrete, Device, HostArray, default_device, placement
 from .errors import LeakedTracerError, TracerError, error
 from .state import settings, state
 
@@ -108,6 +108,8 @@ class Tracer(Array):
 class EagerTrace(Trace):
     """The bottom of every stack of traces: it computes."""
 
+    run_checked: Callable[..., Any]  # set by `transforms`
+
     def __init__(self) -> None:
         self.name = "eager execution"
 
@@ -122,11 +124,20 @@ class EagerTrace(Trace):
             state.trace = before
 
     def process(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        device = None
+        for arg in args:
+            if type(arg) is not HostArray:
+                break
+            device = arg.home or device
+        else:
+            return (device or default_device()).run(primitive, args, params)
         for arg in args:
             if not isinstance(arg, Concrete):
                 if isinstance(arg, Tracer):
                     raise arg.leak(primitive.name)
                 raise error(TypeError, primitive.name, "arrays", type(arg).__name__)
+        if state.settings.debug_nans:
+            return self.run_checked(primitive, args, params)
         return placement(args).run(primitive, args, params)
 
 

@@ -94,8 +94,15 @@ def _interned(bits: bytes, dtype: DType) -> HostArray:
     return HostArray(np.frombuffer(bits, dtype).reshape(()), ArrayType((), dtype), None)
 
 
+@lru_cache(maxsize=4096, typed=True)
+def _number(value: float, dtype: DType) -> HostArray:
+    return scalar(np.asarray(value), dtype)
+
+
 def scalar(value: Any, dtype: DType) -> HostArray:
     """A constant. Equal bits give the same object, so that expressions using it merge."""
+    if type(value) is int or (type(value) is float and value):  # 0.0 would be taken for -0.0
+        return _number(value, dtype)
     if isinstance(value, Symbolic):
         return value.as_array(dtype)  # type: ignore[return-value]
     return _interned(converted(np.asarray(value), dtype).tobytes(), dtype)
