@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from genesis_fn.primitives import indexing, reduce, shape
-from genesis_fn.primitives.core import Equation, Params, Shape
+from genesis_fn.primitives.core import Atom, Equation, Params, Program, Shape
 from genesis_fn.primitives.cumulative import cumulative_p
 from genesis_fn.primitives.dot import dot_p
 from genesis_fn.primitives.sorting import argsort_p
@@ -66,8 +66,9 @@ def _shared_axes(eq: Equation) -> Iterator[tuple[tuple[int | None, ...], int | N
         pairs = ((starts.get(math.prod(target[:axis])), axis) for axis in axes)
         yield from (((old,), axis) for old, axis in pairs if old is not None)
     elif primitive is indexing.gather_p:
-        count, rank = len(eq.inputs) - 1, eq.inputs[1].type.ndim
-        yield from (((None, *[axis] * count), axis) for axis in range(rank))
+        lanes, count = params.get("lanes", 0), len(eq.inputs) - 1
+        for axis in range(eq.inputs[1].type.ndim):
+            yield (axis if axis < lanes else None, *[axis] * count), axis
     else:
         yield from (((axis,) * len(eq.inputs), axis) for axis in _untouched(eq, source, target))
 
@@ -76,6 +77,8 @@ def _untouched(eq: Equation, source: Shape, target: Shape) -> list[int]:
     """The axes that an op which works along other axes leaves alone."""
     if eq.primitive in _ALONG_AN_AXIS:
         touched = [eq.params["axis"]]
+    elif eq.primitive is indexing.scatter_p:
+        return list(range(eq.params.get("lanes", 0)))
     elif eq.primitive is argsort_p:
         touched = [len(source) - 1]
     elif eq.primitive in (windows_p, overlap_add_p):
@@ -87,6 +90,37 @@ def _untouched(eq: Equation, source: Shape, target: Shape) -> list[int]:
     else:
         return []
     return [a for a, (m, n) in enumerate(zip(source, target)) if m == n and a not in touched]
+
+
+def with_lanes(program: Program) -> Program:
+    """Gathers and scatters without the leading indices that only count, as those of `vmap` do.
+
+    A param `lanes` says how many there were. Such an op can be cut along with its array.
+    """
+    made = {var: eq for eq in program.equations for var in eq.outputs}
+
+    def counts(index: Atom, axis: int) -> bool:
+        eq = made.get(index)  # type: ignore[arg-type]
+        if eq and eq.primitive is shape.broadcast_p and eq.params["axes"] == (axis,):
+            eq = made.get(eq.inputs[0])  # type: ignore[arg-type]
+        return eq is not None and eq.primitive is shape.iota_p and index.type.ndim > axis
+
+    def rewritten(eq: Equation) -> Equation:
+        source = made.get(eq.inputs[0]) if eq.primitive is indexing.scatter_p else None  # type: ignore[arg-type]
+        fills = source and source.primitive is shape.broadcast_p  # any other is updated in place
+        if "lanes" in eq.params or not (fills or eq.primitive is indexing.gather_p):
+            return eq
+        first, lanes = 2 if fills else 1, 0
+        for index, size in zip(eq.inputs[first:-1], eq.inputs[0].type.shape):
+            if not counts(index, lanes) or index.type.shape[lanes] != size:
+                break
+            lanes += 1
+        inputs = eq.inputs[:first] + eq.inputs[first + lanes :]
+        return eq._replace(inputs=inputs, params=eq.params | {"lanes": lanes})
+
+    return Program(
+        program.inputs, tuple(map(rewritten, program.equations)), program.outputs
+    ).pruned()
 
 
 def with_result_shape(eq: Equation, sizes: Shape) -> Params:

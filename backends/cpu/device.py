@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from genesis_fn.backends.buffers import MOST_HOST_BYTES, refuse_absurd
 from genesis_fn.primitives.core import (
     ArrayType,
     Device,
@@ -41,7 +42,9 @@ class CpuDevice(Device):
         except KeyError:
             if len(_result_types) >= MOST_SIGNATURES:
                 _result_types.clear()
-            type = _result_types[tuple(key)] = primitive.result_types(args, params)[0]
+            type = primitive.result_types(args, params)[0]
+            refuse_absurd(type, MOST_HOST_BYTES)  # NumPy would make a view of any size
+            _result_types[tuple(key)] = type
         except TypeError:  # a param that cannot be hashed
             return self._run_general(primitive, args, params)
         quietly = QUIET.copy().run

@@ -27,6 +27,10 @@ def _references(array: HostArray) -> int:
 _UNSHARED = _references(HostArray(np.empty(1), ArrayType((1,), np.dtype(float)), None))
 
 
+def _is_sole_owner(array: HostArray) -> bool:
+    return _references(array) == _UNSHARED and array.data.base is None and array.data.flags.carray
+
+
 def _pair_with_donated(program: Program, donated: Sequence[int]) -> dict[int, int]:
     """The input that each output overwrites, if any. A state comes back in the order it went in."""
     spare: dict[ArrayType, list[int]] = defaultdict(list)
@@ -64,10 +68,11 @@ class CpuExecutable:
 
     def __call__(self, args: Sequence[Any]) -> list[Array]:
         shared = self._shared(args) if self.overwritten else ()
-        arrays = [np.asarray(x.data, order="C") for x in args]
+        arrays = [np.asarray(x.data, None, "C") for x in args]
         for position in shared:
             arrays[position] = args[position].data.copy()
-        arrays += [np.empty(*type) for type in self.fresh]
+        for sizes, dtype in self.fresh:
+            arrays.append(np.empty(sizes, dtype))
         module = self.timed_module if observe.recordings else self.module
         try:
             if self.threads == 1:
@@ -84,15 +89,11 @@ class CpuExecutable:
 
     def _shared(self, args: Sequence[HostArray]) -> list[int]:
         """The donated arguments whose memory something else can see."""
-        ids = list(map(id, args))
-        repeats = len(set(ids)) < len(ids)
+        repeats = len(args) > 1 and len(set(map(id, args))) < len(args)
         return [
             n
             for n in self.overwritten
-            if _references(args[n]) > _UNSHARED
-            or args[n].data.base is not None
-            or not args[n].data.flags.carray
-            or (repeats and ids.count(ids[n]) > 1)
+            if not _is_sole_owner(args[n]) or (repeats and sum(x is args[n] for x in args) > 1)
         ]
 
     def explain(self) -> Explanation:

@@ -1,5 +1,6 @@
 """Rules for the ops that move elements. Most only change a view, and write no code."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import indexing, shape
 from genesis_fn.primitives.control import barrier_p, callback_p, effect_p
-from genesis_fn.primitives.core import DType, Equation, Shape
+from genesis_fn.primitives.core import Atom, DType, Equation, Shape, Source
 from genesis_fn.primitives.windows import Windows, overlap_add_p, windows_p
 
 from .block import Block, assign, call_forward, rule
@@ -102,6 +103,26 @@ def _overlap_add(block: Block, eq: Equation, /, *, spec: Windows, shape: Shape) 
     return None
 
 
+@rule(indexing.checked_index_p)
+def _checked_index(block: Block, eq: Equation, /, *, size: int, site: Source) -> None:
+    """One index, as in a loop over an array, is checked much sooner by Python than by NumPy."""
+    if eq.outputs[0].type.shape or not size:
+        return call_forward(block, eq, size=size, site=site)
+    writer = block.writer
+    index = writer.integer(f"int({writer.name(block[eq.inputs[0]])})").name
+    with writer.suite(f"if not {-size} <= {index} < {size}"):
+        writer.line("raise " + writer.expression(partial(indexing.out_of_range, size, site), index))
+    return assign(block, eq, f"{index} % {size}")
+
+
+@rule(ew.select_p)
+def _select(block: Block, eq: Equation, /) -> None:
+    if eq.inputs[0].type.shape:
+        return call_forward(block, eq)
+    condition, x, y = (block.writer.name(block[atom]) for atom in eq.inputs)
+    return assign(block, eq, f"{x} if {condition} else {y}")
+
+
 def _window(block: Block, x: View, starts: Any, sizes: Shape) -> View:
     window = x.restrided(sizes, x.strides)
     for start, n, size, stride in zip(starts, x.shape, sizes, x.strides):
@@ -124,10 +145,30 @@ def _dynamic_update_slice(block: Block, eq: Equation, /) -> None:
     block.writer.copy(_window(block, out, starts, update.type.shape), block[update])
 
 
+def _indices(block: Block, atoms: Sequence[Atom], lanes: int) -> list[View]:
+    """See `with_lanes`."""
+    grid = atoms[0].type.shape
+    counts = (block.writer.constant(np.arange(size)) for size in grid[:lanes])
+    return [
+        *(x.broadcast(grid, [axis]) for axis, x in enumerate(counts)),
+        *(block[x] for x in atoms),
+    ]
+
+
+@rule(indexing.gather_p)
+def _gather(block: Block, eq: Equation, /, *, lanes: int = 0) -> None:
+    operands = block[eq.inputs[0]], *_indices(block, eq.inputs[1:], lanes)
+    assign(
+        block,
+        eq,
+        block.writer.expression(block.writer.named("gather", eq.primitive.forward), *operands),
+    )
+
+
 @rule(indexing.scatter_p)
-def _scatter(block: Block, eq: Equation, /, **params: Any) -> None:
+def _scatter(block: Block, eq: Equation, /, *, lanes: int = 0, **params: Any) -> None:
     out, writer = block.updatable(eq, eq.inputs[0], eq.outputs[0]), block.writer
-    operands = (block[atom] for atom in eq.inputs[1:])
+    operands = block[eq.inputs[1]], *_indices(block, eq.inputs[2:], lanes)
     call = writer.expression(partial(indexing.scatter_into, **params), out, *operands)
     writer.line(f"{writer.name(out)}[...] = {call}")
 

@@ -120,5 +120,9 @@ def threads_for(program: Program) -> int:
         times * sum(map(costs.seconds, tiles.body.equations)) * (1 - 1 / min(threads, tiles.count))
         for tiles, times in regions
     )
-    matmuls = sum(times * costs.flops(eq) * costs.FLOP for eq, times in everything)
+    matmuls = sum(
+        times * seconds
+        for eq, times in everything
+        if (seconds := costs.flops(eq) * costs.FLOP) > costs.WORTH_THREADS
+    )
     return threads if saved > matmuls * (1 - 1 / cores) else 1

@@ -17,12 +17,13 @@ from genesis_fn.primitives.control import scan_p, switch_p, while_p
 from genesis_fn.primitives.core import ArrayType, Atom, Equation, Primitive, Program, Var
 
 from . import costs
-from .axes import Cut, cuts, with_result_shape
+from .axes import Cut, cuts, with_lanes, with_result_shape
 from .moves import VIEWS
 
 TILE_BYTES = 1 << 18
 MOST_PARTIALS = 32  # that wait to be added up, one from each tile
 LONGEST_SMALL_CHAIN = 16
+REACH = 100  # ops that a region looks past for its next member, which keeps this pass linear
 OVERHEAD, OVERHEAD_OF_TWO = 0.06, 0.25  # the share of a region's time that tiles may add
 
 
@@ -93,9 +94,10 @@ class _Op:
 class _Region:
     """Grows from one op: forwards to what uses its values, then backwards to what feeds it."""
 
-    ops: Sequence[_Op]
+    ops: list[_Op]
+    begin: int  # the members lie in `ops[begin:end]`
     members: dict[_Op, Cut] = field(default_factory=dict)
-    ancestors: set[_Op] = field(default_factory=set)  # later than the seed, but needed first
+    ancestors: set[_Op] = field(default_factory=set)  # not members, and they stay before it
     nbytes: int = 0
     units: int = 0
     end: int = 0
@@ -112,10 +114,10 @@ class _Region:
         self.nbytes = max(self.nbytes, 0 if op.is_view else op.nbytes)
         return distance
 
-    def grow_forwards(self, start: int, first: Cut, uses: Counter[Atom]) -> None:
+    def grow_forwards(self, first: Cut, uses: Counter[Atom]) -> None:
         inside: dict[Atom, tuple[int, int]] = {}  # each value's cut axis, and its distance
         later: set[Atom] = set()
-        awaited = 0
+        start, awaited = self.begin, 0
         for position in range(start, len(self.ops)):
             op = self.ops[position]
             eq, cut, distance = op.eq, None, None
@@ -136,13 +138,16 @@ class _Region:
                     awaited += uses[eq.outputs[0]]
             if (held or blocked or position == start) and not inside.keys() & eq.outputs:
                 later.update(eq.outputs)
-            if not awaited:
+            if not awaited or position > self.end + REACH:
                 break
 
-    def grow_backwards(self, start: int) -> None:
+    def grow_backwards(self) -> None:
+        start = self.begin
         wanted: dict[Atom, set[int | None]] = defaultdict(set)  # None: whole, or before the region
         distances: dict[Atom, int] = {}
         for position in reversed(range(self.end)):
+            if position < self.begin - REACH:
+                break
             op = self.ops[position]
             eq, distance = op.eq, 0
             axes = {axis for var in eq.outputs for axis in wanted.pop(var, ())}
@@ -150,6 +155,7 @@ class _Region:
                 cut = next((cut for cut in op.cuts if cut.result in axes), None)
                 distance = (cut and self.admit(op, cut, distances[eq.outputs[0]])) or 0
             if op in self.members:
+                self.begin = min(self.begin, position)
                 for atom, axis in zip(eq.inputs, self.members[op].operands):
                     wanted[atom].add(axis)
                     distances[atom] = min(distance, distances.get(atom, distance))
@@ -178,9 +184,10 @@ class _Region:
         count = next((n for n in nearby if self.units % n == 0), count)
         return _Plan(covered - max(count, 2) * each, -(-self.units // count), self)
 
-    def replace(self, units_each: int, uses: Counter[Atom]) -> list[_Op]:
-        """The ops, with one in place of the members. `uses` is brought up to date."""
-        members = [op for op in self.ops[: self.end] if op in self.members]
+    def replace(self, units_each: int, uses: Counter[Atom]) -> None:
+        """Put one op in place of the members, and bring `uses` up to date."""
+        span = self.ops[self.begin : self.end]
+        members = [op for op in span if op in self.members]
         uses.subtract(atom for op in members for atom in op.eq.inputs)
         outside: list[_Op] = []  # views that are needed later are made again, and not stored
         needed: set[Atom] = set()
@@ -212,9 +219,9 @@ class _Region:
         inputs = [var for var, _ in operands]
         uses.update(inputs)
         eq = Equation(TILES, tuple(inputs), results, {"tiles": tiles}, equations[0].source)
-        before = [op for op in self.ops if op in self.ancestors]
-        after = [op for op in self.ops if op not in self.ancestors and op not in self.members]
-        return [*before, _Op(eq, (), 0, 0.0, tried=True), *outside, *after]
+        before = [op for op in span if op in self.ancestors]
+        after = [op for op in span if op not in self.ancestors and op not in self.members]
+        self.ops[self.begin : self.end] = [*before, _Op(eq, (), 0, 0.0), *outside, *after]
 
 
 class _Plan(NamedTuple):
@@ -264,20 +271,21 @@ def tiled(program: Program, parallel: bool = True) -> Program:
     equations = [_with_tiled_bodies(eq) for eq in program.equations]
     if all(4 * atom.type.nbytes < TILE_BYTES for eq in equations for atom in eq.inputs):
         return Program(program.inputs, tuple(equations), program.outputs)
-    ops = [_Op.of(eq) for eq in equations]
+    program = with_lanes(Program(program.inputs, tuple(equations), program.outputs))
+    ops = [_Op.of(eq) for eq in program.equations]
     uses = Counter(itertools.chain(program.outputs, *(eq.inputs for eq in program.equations)))
     for seed in _seeds(ops):
         start, options = ops.index(seed), []
         for cut in seed.cuts:
             if cut.result is not None or _shrinks(seed.eq):
-                region = _Region(ops)
-                region.grow_forwards(start, cut, uses)
-                region.grow_backwards(start)
+                region = _Region(ops, start)
+                region.grow_forwards(cut, uses)
+                region.grow_backwards()
                 options.append(region.plan(parallel))
         if options:
             _, units_each, region = max(options, key=lambda option: option.merit)
             for op in region.members:
                 op.tried = True
             if units_each < region.units:
-                ops = region.replace(units_each, uses)
+                region.replace(units_each, uses)
     return Program(program.inputs, tuple(op.eq for op in ops), program.outputs)

@@ -157,6 +157,15 @@ def test_pairwise_values_are_never_stored(f, shapes, whole):
     np.testing.assert_allclose(compiled(*args), expected, atol=1e-4 * abs(expected).max())
 
 
+def test_the_logits_of_a_cross_entropy_are_never_stored():
+    def loss(w, x, y):
+        return jnp.take_along_axis(nn.log_softmax(x @ w), y[:, None], 1).mean()
+
+    args = normal(16, 5000), normal(4096, 16), jnp.arange(4096)
+    with threadpool_limits(2):
+        assert gf.jit(gf.grad(loss)).explain(*args).peak_bytes < 4096 * 5000 * 4 / 3
+
+
 def test_a_warm_call_allocates_only_its_results():
     f, x = gf.jit(lambda x: nn.gelu(x - x.mean(-1, keepdims=True)).sum(0)), normal(2000, 500)
     f(x)

@@ -59,6 +59,10 @@ PROGRAMS = {
         lambda x: jnp.concatenate([x[:, :2] * 2, jnp.pad(x, ((0, 0), (1, 2)))[:, ::-1]], 1),
         [(9, 6)],
     ),
+    "lanes": (
+        lambda x: jnp.take_along_axis(nn.log_softmax(x), x.argsort()[..., 1:3], -1),
+        [(5, 3, 7)],
+    ),
     "lookup": (lambda x: jnp.sin(x[jnp.arange(21) % 4]), [(4, 3)]),
     "loop": (lambda x: lax.fori_loop(0, 3, lambda _, x: jnp.tanh(x - x.mean(0)), x), [(17, 5)]),
 }
