@@ -10,12 +10,13 @@ from pathlib import Path
 log = logging.getLogger(__name__)
 MOST_BYTES = 1 << 30
 _SUFFIX = ".kernel"
+_room = 0  # bytes that this process may write before it trims the cache again
 
 
 def folder() -> Path:
     if chosen := os.environ.get("GENESIS_FN_CACHE"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "genesis_fn"
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "genesis_fn"
 
 
 def _path(key: str) -> Path:
@@ -42,21 +43,31 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, content: bytes) -> None:
-    path = _path(key)
+    global _room
+    path, partial = _path(key), None
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as file:
+            partial = file.name
             file.write(_checksum(path, content) + content)
-        os.replace(file.name, path)
+        os.replace(partial, path)
     except OSError as failure:
         log.info("could not keep a kernel in %s: %s", path.parent, failure)
+        if partial is not None:
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+    _room -= len(content)
+    if _room < 0:  # listing a full cache takes longer than compiling a kernel
+        _room = MOST_BYTES // 100
+        trim()
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:
     found = []
-    for path in folder().glob("*" + _SUFFIX):
-        with contextlib.suppress(OSError):
-            found.append((path, path.stat()))
+    with contextlib.suppress(OSError):
+        for path in folder().glob("*" + _SUFFIX):
+            with contextlib.suppress(OSError):
+                found.append((path, path.stat()))
     return found
 
 

@@ -6,6 +6,7 @@ from typing import Any as _Any
 
 from . import numpy as numpy
 from .placement import block_until_ready as block_until_ready
+from .placement import debug_nans as debug_nans
 from .placement import default_backend as default_backend
 from .placement import default_device as default_device
 from .placement import default_matmul_precision as default_matmul_precision
@@ -20,6 +21,7 @@ from .primitives.core import Device as Device
 from .primitives.core import Primitive as Primitive
 from .primitives.elementwise import Elementwise as Elementwise
 from .transforms.public import *  # noqa: F403
+from .transforms.recompiles import RecompileWarning as RecompileWarning
 
 __version__ = "0.1.0"
 

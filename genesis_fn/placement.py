@@ -32,13 +32,15 @@ def default_backend() -> str:
     return Device.find_default().platform
 
 
-def _as_device(device: Device | str) -> Device:
+def as_device(device: Device | str | None) -> Device:
+    if device is None:
+        return core.default_device()
     return device if isinstance(device, Device) else devices(device)[0]
 
 
 def default_device(device: Device | str | None) -> AbstractContextManager[None]:
     """Within the block, new arrays are made on `device`."""
-    return settings(device=None if device is None else _as_device(device))
+    return settings(device=None if device is None else as_device(device))
 
 
 def as_precision(precision: Any) -> str | None:
@@ -61,9 +63,14 @@ def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
     return settings(jit_disabled=disable)
 
 
+def debug_nans(enable: bool = True) -> AbstractContextManager[None]:
+    """Within the block, a result with a NaN raises FloatingPointError, naming what made it."""
+    return settings(debug_nans=enable)
+
+
 def device_put(tree: Any, device: Device | str | None = None) -> Any:
     """`tree` with its arrays on `device`. Without one, only host data moves, to the default."""
-    target = core.default_device() if device is None else _as_device(device)
+    target = as_device(device)
 
     def put(leaf: Any) -> Array:
         if isinstance(leaf, np.ndarray) and leaf.dtype in core.dtypes.KIND and leaf.ndim:

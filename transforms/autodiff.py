@@ -6,6 +6,7 @@ from typing import Any
 
 from genesis_fn.primitives.core import Weak, error, scalar, wrap
 from genesis_fn.primitives.core.dtypes import INEXACT, KIND
+from genesis_fn.primitives.core.errors import user_facing
 
 from .forward import DualTrace, flat_jvp
 from .linear_map import LinearMap, all_dense, directions
@@ -29,6 +30,7 @@ def released(aux: Any, trace: Tape | DualTrace) -> Any:
     return unflatten_sorted(structure, freed)
 
 
+@user_facing
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(fun(*primals), pullback[, aux])`; `pullback(cotangent)` gives one cotangent an argument."""
     inputs, tape = take_apart("vjp", (primals, {}), fun), Tape("vjp")
@@ -39,6 +41,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[
     return (*pair, released(flat.aux, tape)) if has_aux else pair
 
 
+@user_facing
 def jvp(
     fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -96,6 +99,7 @@ def value_and_grad(
     With `has_aux`, `fun` returns `(result, aux)` and the new function `((result, aux), gradient)`.
     """
 
+    @user_facing
     @wraps(fun, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         call = Differentiated("grad", fun, argnums, args, kwargs, has_aux, allow_int)
@@ -126,6 +130,7 @@ def grad(
     """A function that gives the gradient of `fun`, or `(gradient, aux)` with `has_aux`."""
     both = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
+    @user_facing
     @wraps(fun, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)

@@ -16,6 +16,7 @@ from genesis_fn.primitives.core import (
     error,
     state,
 )
+from genesis_fn.primitives.core.errors import user_facing
 from genesis_fn.primitives.shape import add_batch, move_axis
 
 from .pytrees import Flat, FlatFunction, flatten, spread_prefix, take_apart, unflatten_sorted
@@ -103,6 +104,7 @@ def vmap(
         raise error(ValueError, "vmap", "chunk_size or axis_name", "both")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
+    @user_facing
     @wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
         if isinstance(in_axes, tuple) and len(in_axes) != len(args):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from genesis_fn.backends import observe
+from genesis_fn.backends.buffers import check_sizes
 from genesis_fn.primitives.core import (
     EAGER,
     Array,
@@ -17,17 +18,21 @@ from genesis_fn.primitives.core import (
     state,
 )
 
+from .nans import CheckedExecutable
 from .programs import run_batched, run_jvp, run_pullback
 
 
 def executable(
-    program: Program, device: Device, donated: frozenset[int] = frozenset()
+    program: Program, device: Device, donated: frozenset[int] = frozenset(), name: str = ""
 ) -> Executable:
-    key = device, donated
+    checked = state.settings.debug_nans
+    key = device, frozenset() if checked else donated  # a second run needs the arguments intact
     if key not in program.derived:
-        with observe.timed("compile", f"{len(program.equations)} ops"):
-            program.derived[key] = device.compile(program, donated)
-    return program.derived[key]  # type: ignore[no-any-return]
+        check_sizes(program)
+        with observe.timed("compile", name or f"{len(program.equations)} ops"):
+            program.derived[key] = device.compile(program, key[1])
+    run: Executable = program.derived[key]
+    return CheckedExecutable(run, program, device) if checked else run
 
 
 def call(program: Program, args: Sequence[Any]) -> list[Array]:

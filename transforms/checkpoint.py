@@ -6,6 +6,7 @@ from typing import Any
 
 from genesis_fn.primitives.control import barrier_p, scan_p
 from genesis_fn.primitives.core import Array, Equation, Primitive, Program, Tracer, error, state
+from genesis_fn.primitives.core.errors import user_facing
 
 from .closures import Closure, interned
 from .forward import Tangent, may_differentiate
@@ -90,6 +91,7 @@ def checkpoint(
         got = "a policy; put checkpoint around the parts that should be computed again"
         raise error(NotImplementedError, "checkpoint", "policy=None", got)
 
+    @user_facing
     @wraps(fun, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if not may_differentiate():

@@ -8,6 +8,7 @@ from typing import Any
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core import Array, error, wrap
 from genesis_fn.primitives.core.dtypes import INEXACT, KIND
+from genesis_fn.primitives.core.errors import user_facing
 from genesis_fn.primitives.shape import iota, move_axis, reshape, slice_axis
 
 from .autodiff import Differentiated, released
@@ -68,6 +69,7 @@ def jacfwd(
     Each block has the result's axes, then the argument's. `chunk_size` columns are made at a time.
     """
 
+    @user_facing
     @wraps(fun, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = Differentiated("jacfwd", fun, argnums, args, kwargs, has_aux)
@@ -115,6 +117,7 @@ def jacrev(
     Each block has the result's axes, then the argument's. `chunk_size` rows are made at a time.
     """
 
+    @user_facing
     @wraps(fun, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = Differentiated("jacrev", fun, argnums, args, kwargs, has_aux, allow_int)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import struct
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import update_wrapper
@@ -29,7 +30,9 @@ from genesis_fn.primitives.core import (
     unwrap,
     wrap,
 )
+from genesis_fn.primitives.core.errors import hide_library_frames, is_library, user_facing
 
+from . import recompiles
 from .call import call, executable
 from .pytrees import (
     Flat,
@@ -42,6 +45,13 @@ from .pytrees import (
 )
 
 MOST_SIGNATURES = 256  # kept for one function; the oldest go first
+_JAX_OPTIONS = {
+    **dict.fromkeys(
+        ("device", "backend", "in_shardings", "out_shardings"),
+        "a function runs where its arguments are, so place them with device_put",
+    ),
+    "compiler_options": "those are XLA's",
+}
 
 
 class ShapeDtypeStruct(Array):
@@ -152,7 +162,9 @@ class _Selection(NamedTuple):
 class Jitted:
     """What `jit` returns."""
 
-    def __init__(self, fun: Callable[..., Any], static: _Selection, donate: _Selection) -> None:
+    def __init__(
+        self, fun: Callable[..., Any], static: _Selection, donate: _Selection, warns: bool
+    ) -> None:
         if not callable(fun):
             raise error(TypeError, "jit", "a function", type(fun).__name__)
         if both := (static.positions & donate.positions) | (static.names & donate.names):
@@ -163,6 +175,8 @@ class Jitted:
         self._traced: dict[Hashable, Traced] = {}
         self._ready: dict[Hashable, _Ready] = {}
         self._lock = threading.Lock()
+        self._name = str(getattr(fun, "__name__", type(fun).__name__))
+        self._traces_left = recompiles.TRACES_BEFORE_WARNING if warns else 0
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -212,41 +226,59 @@ class Jitted:
         key = inputs.structure, types, inputs.weak, static, state.settings
         traced = self._traced.get(key)
         if traced is None:
-            with observe.timed("trace", getattr(self._fun, "__name__", "function")):
+            with observe.timed("trace", self._name):
                 traced = self._trace(inputs, args, kwargs)
             if all(isinstance(value, Concrete) for value in traced.captured):
                 self._remember(self._traced, key, traced)
+                self._count_trace(inputs, static, {**dict(enumerate(args)), **kwargs})
         return traced, traced.captured + inputs.arrays
 
+    def _count_trace(self, inputs: Flat, static: Any, values: dict[Any, Any]) -> None:
+        if state.trace.stages:  # an inlined function is not compiled on its own
+            return
+        with self._lock:
+            self._traces_left = left = self._traces_left - 1
+            if left not in (0, 1):
+                return
+            signature = recompiles.Signature.of(inputs, static, values, state.settings)
+            if left:
+                self._signature = signature
+                return
+        recompiles.warn_of_retracing(self._fun, self._name, self._signature, signature)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        settings = state.settings
-        if settings.jit_disabled:
-            return self._fun(*args, **kwargs)
-        if state.trace is not EAGER:
-            traced, operands = self.trace(*args, **kwargs)
-            return traced.rebuild(call(traced.program, operands))
-        dynamic, _, static = self._split(args, kwargs)
-        leaves, structure = flatten(dynamic)
         try:
-            arrays, kinds = leaves, tuple(map(_type_and_home, leaves))
-        except AttributeError:
-            arrays, kinds = _as_arrays(leaves)
-        key = structure, kinds, static, settings
-        ready = self._ready.get(key)
-        if ready is None:
-            ready = self._prepare(key, args, kwargs)
-        traced, run, device, captured, elsewhere = ready
-        if elsewhere or captured:
-            arrays = captured + arrays
-            for position in elsewhere:
-                x = arrays[position]
-                arrays[position] = device.put(x) if type(x) is np.ndarray else device.adopt(x)
-        results = run(arrays)
-        for position in traced.donated:
-            arrays[position].delete()
-            if elsewhere and isinstance(given := leaves[position - len(captured)], Concrete):
-                given.delete()
-        return traced.rebuild(results)
+            settings = state.settings
+            if settings.jit_disabled:
+                return self._fun(*args, **kwargs)
+            if state.trace is not EAGER:
+                traced, operands = self.trace(*args, **kwargs)
+                return traced.rebuild(call(traced.program, operands))
+            dynamic, _, static = self._split(args, kwargs)
+            leaves, structure = flatten(dynamic)
+            try:
+                arrays, kinds = leaves, tuple(map(_type_and_home, leaves))
+            except AttributeError:
+                arrays, kinds = _as_arrays(leaves)
+            key = structure, kinds, static, settings
+            ready = self._ready.get(key)
+            if ready is None:
+                ready = self._prepare(key, args, kwargs)
+            traced, run, device, captured, elsewhere = ready
+            if elsewhere or captured:
+                arrays = captured + arrays
+                for position in elsewhere:
+                    x = arrays[position]
+                    arrays[position] = device.put(x) if type(x) is np.ndarray else device.adopt(x)
+            results = run(arrays)
+            for position in traced.donated:
+                arrays[position].delete()
+                if elsewhere and isinstance(given := leaves[position - len(captured)], Concrete):
+                    given.delete()
+            return traced.rebuild(results)
+        except Exception as failure:  # not `user_facing`, which would add to the cost of a call
+            hide_library_frames(failure)
+            raise
 
     def _prepare(self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> _Ready:
         traced, operands = self.trace(*args, **kwargs)
@@ -256,7 +288,7 @@ class Jitted:
             if not isinstance(x, Concrete):
                 raise error(TypeError, "jit", "arrays with values", x)
         device, count = placement(operands), len(traced.captured)
-        run = executable(traced.program, device, traced.donated)
+        run = executable(traced.program, device, traced.donated, self._name)
         elsewhere = [n for n, x in enumerate(operands) if x.home is not device and n >= count]
         ready = _Ready(traced, run, device, [device.adopt(x) for x in operands[:count]], elsewhere)
         self._remember(self._ready, key, ready)
@@ -268,11 +300,12 @@ class Jitted:
                 del cache[next(iter(cache))]
             cache[key] = value
 
+    @user_facing
     def explain(self, *args: Any, **kwargs: Any) -> Any:
         """The kernels that this call would run, with their source. Print it."""
         traced, operands = self.trace(*args, **kwargs)
         device = placement([x for x in operands if isinstance(x, Concrete)])
-        return executable(traced.program, device, traced.donated).explain()
+        return executable(traced.program, device, traced.donated, self._name).explain()
 
     def clear_cache(self) -> None:
         self._traced.clear()
@@ -287,16 +320,30 @@ def jit(
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: int | Iterable[int] | None = None,
     donate_argnames: str | Iterable[str] | None = None,
+    inline: bool = False,
+    keep_unused: bool = False,
+    **unsupported: Any,
 ) -> Any:
     """`fun`, compiled on its first call with each set of shapes, dtypes and static arguments.
 
     A static argument is any hashable value, and is compiled in. A donated argument's memory may
     hold a result, and the argument cannot be used afterwards. Without `fun`, this is a decorator.
+
+    Neither `inline` nor `keep_unused` can change anything: a nested function is always inlined, and
+    every argument is passed. JAX's options for placement and for XLA must be None.
     """
+    for name, value in unsupported.items():
+        if name not in _JAX_OPTIONS:
+            raise error(TypeError, "jit", "one of its own options", name)
+        if value is not None:
+            raise error(
+                NotImplementedError, "jit", f"no {name}", f"{value!r}; {_JAX_OPTIONS[name]}"
+            )
+    warns = not is_library(sys._getframe(1))  # the library's own functions serve many shapes
 
     def decorate(fun: Callable[..., Any]) -> Jitted:
         static = _Selection.of(fun, static_argnums, static_argnames)
-        return Jitted(fun, static, _Selection.of(fun, donate_argnums, donate_argnames))
+        return Jitted(fun, static, _Selection.of(fun, donate_argnums, donate_argnames), warns)
 
     return decorate if fun is None else decorate(fun)
 
@@ -306,9 +353,10 @@ def make_program(
 ) -> Callable[..., Program]:
     """A function that traces `fun` on its arguments and returns the `Program`, which prints."""
     jitted = jit(fun, static_argnums=static_argnums)
-    return lambda *args, **kwargs: jitted.trace(*args, **kwargs)[0].program
+    return user_facing(lambda *args, **kwargs: jitted.trace(*args, **kwargs)[0].program)
 
 
+@user_facing
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The shapes and dtypes of `fun`'s results, found without computing them."""
     traced = jit(fun).trace(*args, **kwargs)[0]

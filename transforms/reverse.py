@@ -156,8 +156,8 @@ class Tape(Trace):
         before = state.source
         try:
             for primitive, params, source, slots, outputs, saved in reversed(self.entries):
-                if self.stages:
-                    state.source = source or before
+                if source is not None:
+                    state.source = source
                 if primitive.multiple:
                     gs = [take(slot) for slot in outputs]
                     if not primitive.takes_masks:

@@ -37,39 +37,34 @@ NO_SUSPECTS: Suspects = frozenset()
 class DeviceArray(Concrete):
     """`suspects` are the checks of every call that its value comes from."""
 
-    __slots__ = ("block", "suspects")
+    __slots__ = ("held", "suspects")
     home: GpuDevice
 
     def __init__(self, type: ArrayType, home: GpuDevice, block: Block, suspects: Suspects) -> None:
         self.type = type
         self.home = home
         self.suspects = suspects
-        self.block = block
+        self.held: Block | None = block
         block.users += 1
 
-    def __getattr__(self, name: str) -> Block:
-        if name == "block":
+    @property
+    def block(self) -> Block:
+        if self.held is None:
             raise self.use_after_donation()
-        raise AttributeError(f"'Array' object has no attribute {name!r}")
+        return self.held
 
     def delete(self) -> None:
-        try:
-            block = _block_of(self)
-        except AttributeError:
-            return
-        del self.block
-        block.users -= 1
-        if not block.users:
-            block.shelf.append(block)
+        if (block := self.held) is not None:
+            self.held = None
+            block.users -= 1
+            if block.users == block.foreign:
+                self.home.pool.in_use -= block.size
+                block.shelf.append(block)
 
     __del__ = delete
 
     def is_deleted(self) -> bool:
-        try:
-            _block_of(self)
-        except AttributeError:
-            return True
-        return False
+        return self.held is None
 
     def viewed(self, type: ArrayType) -> DeviceArray:
         """Another array on the same memory."""
@@ -90,5 +85,23 @@ class DeviceArray(Concrete):
             self.home.driver.download(self.block.address, out)
         return out
 
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        from .dlpack import to_capsule
 
-_block_of = DeviceArray.__dict__["block"].__get__
+        return to_capsule(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.home.driver.dlpack_device
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from .dlpack import cuda_array_interface
+
+        return cuda_array_interface(self)

@@ -7,13 +7,14 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from genesis_fn.backends import disk_cache
+from genesis_fn.backends import disk_cache, progress
 from genesis_fn.primitives.core import DType
 from genesis_fn.primitives.core.dtypes import BFLOAT16, KIND
 
@@ -23,6 +24,7 @@ from .commands import Source
 log = logging.getLogger(__name__)
 DEVICE_OPS = Path(__file__).with_name("device_ops.py")
 _OPTIONS = {"enable_fp_fusion": False, "enable_reflect_ftz": False, "sanitize_overflow": False}
+_NO_WARPGROUPS = "DISABLE_MMA_V3"
 _lock = threading.Lock()
 _files = itertools.count()
 
@@ -43,7 +45,9 @@ def _pointer_type(dtype: DType) -> str:
 
 @cache
 def _toolchain() -> str:
-    return f"{importlib.metadata.version('triton')} {_OPTIONS} {DEVICE_OPS.read_text()}"
+    """All that decides a binary, apart from its source and the chip."""
+    ours = DEVICE_OPS.read_text() + Path(__file__).read_text()
+    return f"{importlib.metadata.version('triton')} {ours}"
 
 
 def compile_with_triton(source: Source, capability: int) -> Any:
@@ -78,6 +82,25 @@ def _binary(source: Source, chip: Chip) -> Binary:
     raise TooLarge(f"a kernel needs {kernel.metadata.shared} bytes of shared memory")
 
 
+def _processors() -> int:
+    if hasattr(os, "sched_getaffinity"):  # macOS lacks it
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def _warpgroup_instructions(allowed: bool) -> Iterator[None]:
+    """Triton takes this choice only from the environment."""
+    ours = not allowed and _NO_WARPGROUPS not in os.environ
+    if ours:
+        os.environ[_NO_WARPGROUPS] = "1"
+    try:
+        yield
+    finally:
+        if ours:
+            del os.environ[_NO_WARPGROUPS]
+
+
 def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
     found, missing = {}, {}
     for source in dict.fromkeys(sources):
@@ -97,15 +120,20 @@ def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
             portable, key = missing[source]
             binary = found[source] = _binary(portable, chip)
             disk_cache.write(key, binary.shared_bytes.to_bytes(4) + binary.cubin)
+            progress.kernels[0] += 1
 
         log.info("compiling %d kernels", len(missing))
         # Triton's own cache is unbounded and keeps every stage, so it gets a folder that goes away.
         with _lock, tempfile.TemporaryDirectory() as scratch, knobs.cache.scope():
             knobs.cache.dir = scratch
-            pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
+            progress.kernels[:] = 0, len(missing)
+            pool = ThreadPoolExecutor(_processors())
             try:
-                list(pool.map(build, sorted(missing, key=lambda source: -len(source.text))))
+                for warpgroups in (True, False):
+                    batch = [source for source in missing if source.warpgroups == warpgroups]
+                    with _warpgroup_instructions(warpgroups):
+                        list(pool.map(build, sorted(batch, key=lambda source: -len(source.text))))
             finally:
                 pool.shutdown(cancel_futures=True)
-        disk_cache.trim()
+                progress.kernels[:] = 0, 0
     return found

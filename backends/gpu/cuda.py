@@ -58,6 +58,9 @@ class Arguments:
 
 
 class Cuda:
+    dlpack_device = 2, 0
+    dlpack_stream: int | None = None
+
     def __init__(self) -> None:
         try:
             ok(cu.cuInit(0))
@@ -97,6 +100,7 @@ class Cuda:
                 self.context = ok(cu.cuDevicePrimaryCtxRetain(self._device))
                 ok(cu.cuCtxSetCurrent(self.context))
                 self.stream = ok(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+                self.dlpack_stream = int(self.stream)
                 self._staging = self.shared_words(STAGING_BYTES // 4).view(np.uint8)
                 self._staging_address = self._staging.ctypes.data
             ok(cu.cuCtxSetCurrent(self.context))
@@ -113,6 +117,15 @@ class Cuda:
         for _ in range(garbage):
             destroy, handle = self._garbage.pop(0)
             ok(destroy(handle))
+
+    def synchronize_all(self) -> None:
+        ok(cu.cuCtxSynchronize())
+
+    def hand_over(self, stream: int | None) -> None:
+        event = ok(cu.cuEventCreate(int(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        ok(cu.cuEventRecord(event, self.stream))
+        ok(cu.cuStreamWaitEvent(cu.CUstream(stream or 1), event, 0))  # 1 is the default stream
+        ok(cu.cuEventDestroy(event))
 
     def allocate(self, size: int) -> int:
         if size >= 1 << 48:
@@ -175,7 +188,9 @@ class Cuda:
 
         return Graph(self, commands, kernels, slots)
 
-    def time_each(self, commands: "Sequence[Command]", kernels: "dict[Source, Any]", slots: Sequence[int]) -> list[float]:
+    def time_each(
+        self, commands: "Sequence[Command]", kernels: "dict[Source, Any]", slots: Sequence[int]
+    ) -> list[float]:
         from .graph import Graph
 
         events = [ok(cu.cuEventCreate(0)) for _ in range(len(commands) + 1)]

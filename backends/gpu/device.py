@@ -1,5 +1,6 @@
 """The GPU as a `Device`. An eager op is a program of one equation."""
 
+import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from genesis_fn.backends import observe
+from genesis_fn.backends.buffers import check_sizes, live_buffers
 from genesis_fn.primitives.core import (
+    Array,
     ArrayType,
     Concrete,
     Device,
@@ -17,11 +21,16 @@ from genesis_fn.primitives.core import (
     Params,
     Primitive,
     Program,
+    scalar,
     stage_closed,
+    state,
 )
-from genesis_fn.primitives.shape import reshape_p
+from genesis_fn.primitives.core.dtypes import INT32, INT64
+from genesis_fn.primitives.indexing import dynamic_slice_p
+from genesis_fn.primitives.shape import reshape_p, slice_p
 
 from .array import NO_SUSPECTS, Check, DeviceArray
+from .dlpack import from_producer
 from .driver import Driver
 from .executable import GpuExecutable
 from .pool import Block, Pool, rounded
@@ -32,8 +41,11 @@ MOST_EAGER_OPS = 2048
 
 class GpuDevice(Device):
     def __init__(self, platform: str, driver: Driver) -> None:
-        self.platform, self.driver, self.pool = platform, driver, Pool(driver)
+        self.platform, self.driver = platform, driver
+        self.pool = Pool(driver, lambda: live_buffers(self)[:5])
         self.lock = threading.RLock()
+        # A forked child has none of the threads that might hold the lock.
+        os.register_at_fork(after_in_child=lambda: setattr(self, "lock", threading.RLock()))
         self.unsettled: list[Check] = []
         self._flags: list[NumpyArray] = []
         self._constants: dict[int, DeviceArray] = {}
@@ -66,6 +78,14 @@ class GpuDevice(Device):
         copy.suspects = array.suspects
         self.driver.copy(copy.block.address, array.block.address, array.type.nbytes)
         return copy
+
+    def from_dlpack(self, producer: Any, may_copy: bool = True) -> Array:
+        return from_producer(self, producer, may_copy)
+
+    @property
+    def arena_bytes(self) -> int:
+        arena = self._arena
+        return 0 if arena is None else arena.block.size
 
     def arena(self, size: int) -> Block:
         """Memory for intermediate values. Calls run one after another, so they all share it."""
@@ -103,17 +123,32 @@ class GpuDevice(Device):
         with self.lock:
             self.driver.enter()
             self.driver.synchronize()
+            self.pool.finish_sharing()
             while self.unsettled:
                 self.unsettled.pop().settle()
 
     def _compile_op(
         self, primitive: Primitive, types: tuple[ArrayType, ...], params: tuple[Any, ...]
     ) -> GpuExecutable:
-        return self.compile(
-            stage_closed(lambda *xs: primitive.bind_all(*xs, **dict(params)), types)
-        )
+        before, state.source = state.source, observe.CALLER
+        try:
+            program = stage_closed(lambda *xs: primitive.bind_all(*xs, **dict(params)), types)
+        finally:
+            state.source = before
+        check_sizes(program)
+        with observe.timed("compile", primitive.name):
+            return self.compile(program)
 
     def run(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
+        if primitive is slice_p and set(params["steps"]) == {1} and any(params["starts"]):
+            # With its starts as operands, one kernel serves `x[0]`, `x[1]` and so on.
+            primitive.result_types(args, params)
+            dtype = INT32 if max(args[0].shape) < 2**31 else INT64
+            count = 1 + max(
+                n for n, (a, b) in enumerate(zip(params["sizes"], args[0].shape)) if a != b
+            )
+            starts = [scalar(start, dtype) for start in params["starts"][:count]]
+            return self.run(dynamic_slice_p, [*args, *starts], {"sizes": params["sizes"][:count]})
         arrays = [x if x.home is self else self.adopt(x) for x in args]
         if primitive is reshape_p:
             return arrays[0].viewed(primitive.result_types(args, params)[0])

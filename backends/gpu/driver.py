@@ -23,6 +23,8 @@ class Driver(Protocol):
 
     chip: Chip
     name: str
+    dlpack_device: tuple[int, int]
+    dlpack_stream: int | None
 
     def enter(self) -> None:
         """Make the device usable from this thread."""
@@ -41,6 +43,12 @@ class Driver(Protocol):
 
     def synchronize(self) -> None: ...
 
+    def synchronize_all(self) -> None:
+        """Wait for other libraries' work too."""
+
+    def hand_over(self, stream: int | None) -> None:
+        """Make another library's stream wait for the work queued so far."""
+
     def shared_words(self, count: int) -> NumpyArray:
         """int32 zeros that kernels and the host both see at one address."""
 
@@ -54,5 +62,7 @@ class Driver(Protocol):
     ) -> Replay | None:
         """The commands as one unit, if the driver can do that."""
 
-    def time_each(self, commands: Sequence[Command], kernels: dict[Source, Any], slots: Sequence[int]) -> list[float] | None:
+    def time_each(
+        self, commands: Sequence[Command], kernels: dict[Source, Any], slots: Sequence[int]
+    ) -> list[float] | None:
         """Run the commands in turn and give the device's seconds for each, if it has a clock."""

@@ -173,7 +173,8 @@ def _memory(address: int, type: ArrayType) -> NumpyArray:
 
 
 class Interpreter:
-    name = "NumPy"
+    name, dlpack_device = "NumPy", (1, 0)
+    dlpack_stream: int | None = None
 
     def __init__(self) -> None:
         self.chip = CHIPS[90]
@@ -183,6 +184,11 @@ class Interpreter:
         pass
 
     def synchronize(self) -> None:
+        pass
+
+    synchronize_all = synchronize
+
+    def hand_over(self, stream: int | None) -> None:
         pass
 
     def allocate(self, size: int) -> int:

@@ -1,6 +1,8 @@
 """Device memory, cached by size so that a loop settles on the same addresses."""
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from .driver import Driver
 
@@ -8,12 +10,16 @@ LEAST_CACHE = 256 << 20
 
 
 class Block:
-    """`users` counts the arrays that share the memory. The last to go puts it back on `shelf`."""
+    """`users` counts those who share the memory. The last array to go puts it on `shelf`.
 
-    __slots__ = ("address", "shelf", "size", "users")
+    Another library's memory has that library as one more user, so no donation overwrites it.
+    """
 
-    def __init__(self, address: int, size: int, shelf: list["Block"]) -> None:
-        self.address, self.size, self.shelf, self.users = address, size, shelf, 0
+    __slots__ = ("address", "foreign", "lender", "shelf", "size", "users")
+
+    def __init__(self, address: int, size: int, shelf: list[Any], lender: object = None) -> None:
+        self.address, self.size, self.shelf, self.lender = address, size, shelf, lender
+        self.users = self.foreign = int(lender is not None)
 
 
 def rounded(size: int) -> int:
@@ -23,27 +29,34 @@ def rounded(size: int) -> int:
 
 
 class Pool:
-    def __init__(self, driver: Driver) -> None:
-        self.driver = driver
-        self.blocks: dict[Block, None] = {}
+    def __init__(self, driver: Driver, largest_buffers: Callable[[], Sequence[object]]) -> None:
+        self.driver, self._largest_buffers = driver, largest_buffers
         self.shelves: dict[int, list[Block]] = defaultdict(list)
-        self.reserved = self.peak = 0
+        # Memory that was shared with another library, whose streams may still be using it.
+        self.parting: list[Any] = []
+        self.in_use = self.peak = 0
 
     @property
     def cached(self) -> int:
-        return sum(size * len(shelf) for size, shelf in self.shelves.items())
-
-    @property
-    def allocated(self) -> int:
-        return self.reserved - self.cached
+        return sum(size * len(shelf) for size, shelf in list(self.shelves.items()))
 
     def take(self, size: int) -> Block:
         """A block of a `rounded` size. It returns to the pool with its last user."""
         shelf = self.shelves[size]
-        return shelf.pop() if shelf else self._grow(size)
+        block = shelf.pop() if shelf else self._grow(size)
+        self.in_use += size
+        if self.in_use > self.peak:
+            self.peak = self.in_use
+        return block
+
+    def return_unused(self, blocks: Sequence[Block]) -> None:
+        """Undo `take` for the blocks that no array came to use."""
+        for block in blocks:
+            if not block.users:
+                self.in_use -= block.size
+                block.shelf.append(block)
 
     def _grow(self, size: int) -> Block:
-        self.peak = max(self.peak, self.allocated)
         if self.cached > max(self.peak // 2, LEAST_CACHE):
             self.release()
         try:
@@ -53,23 +66,25 @@ class Pool:
             try:
                 address = self.driver.allocate(size)
             except MemoryError:
-                largest = sorted((block.size for block in self.blocks), reverse=True)[:5]
+                largest = "".join(f"\n  {buffer}" for buffer in self._largest_buffers())
                 raise MemoryError(
-                    f"the GPU has no room for {size:,} more bytes. This process holds "
-                    f"{self.allocated:,}; its largest buffers have {', '.join(f'{n:,}' for n in largest) or 0}"
+                    f"the GPU has no room for {size:,} more bytes; this process holds "
+                    f"{self.in_use:,}" + (largest and f". Its largest buffers:{largest}")
                 ) from None
-        block = Block(address, size, self.shelves[size])
-        self.blocks[block] = None
-        self.reserved += size
-        self.peak = max(self.peak, self.allocated)
-        return block
+        return Block(address, size, self.shelves[size])
+
+    def finish_sharing(self) -> None:
+        """Let go of the memory in `parting`, once every stream has finished with it."""
+        if count := len(self.parting):
+            self.driver.synchronize_all()
+            for _ in range(count):
+                if isinstance(item := self.parting.pop(0), Block):
+                    item.lender = None  # a cached graph may keep the block itself as its key
 
     def release(self) -> None:
         """Give the cached blocks back to the driver."""
+        self.finish_sharing()
         self.driver.synchronize()
         for shelf in list(self.shelves.values()):
             while shelf:
-                block = shelf.pop()
-                del self.blocks[block]
-                self.reserved -= block.size
-                self.driver.free(block.address)
+                self.driver.free(shelf.pop().address)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from genesis_fn._compose import integers
+from genesis_fn.numpy._widening import warn_if_widened
 from genesis_fn.placement import as_precision
 from genesis_fn.primitives import dot as dots
 from genesis_fn.primitives.core import Array, DType, ShapeError, dtypes, error, operand
@@ -35,6 +36,7 @@ def factors(op: str, lhs: Any, rhs: Any, result: Any) -> tuple[Array, Array, DTy
     (x, y), weak = promote(op, [lhs, rhs])
     if weak:
         (x, y), _ = promote(op, [operand(lhs), operand(rhs)])
+    warn_if_widened(op, [lhs, rhs], [x, y])
     return x, y, x.dtype if result is None else dtypes.as_dtype(result)
 
 

@@ -176,17 +176,17 @@ def from_dlpack(x: Any, /, *, device: _Place = None, copy: bool | None = None) -
     """An array that shares the memory of another library's array, unless `copy` is set."""
     if not hasattr(x, "__dlpack__"):
         raise error(TypeError, "from_dlpack", "an object with __dlpack__", type(x).__name__)
-    shared = x if isinstance(x, Array) else _import(x)
+    shared = x if isinstance(x, Array) else _import(x, copy is not False)
     return asarray(shared, copy=copy, device=device)
 
 
-def _import(x: Any) -> Array:
+def _import(x: Any, may_copy: bool) -> Array:
     if x.__dlpack_device__()[0] in _DLPACK_HOST:
         data = np.from_dlpack(x).view()  # a view never owns its memory, so no donation reuses it
         data.flags.writeable = False
         return HostArray(data, ArrayType(data.shape, as_dtype(data.dtype)), HostArray.host)
     gpu: Any = get_device("gpu")
-    return gpu.from_dlpack(x)  # type: ignore[no-any-return]
+    return gpu.from_dlpack(x, may_copy)  # type: ignore[no-any-return]
 
 
 def frombuffer(buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0) -> Array:

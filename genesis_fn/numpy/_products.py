@@ -17,6 +17,7 @@ from genesis_fn.typing import ArrayLike, DTypeLike
 
 from ._arguments import as_axes, common, expect_ndim, refuse_out, weaken
 from ._shapes import expand_dims, moveaxis, ravel, stack
+from ._widening import warn_if_widened
 
 __all__ = [
     "cross", "dot", "einsum", "inner", "kron", "matmul", "matvec", "outer", "tensordot", "vdot",
@@ -101,6 +102,7 @@ def _contract(
     optimize: Any = "auto",
 ) -> Array:
     arrays, weak = common(op, values)
+    warn_if_widened(op, values, arrays)
     dtype = arrays[0].dtype if preferred is None else dtypes.as_dtype(preferred)
     terms = _squeezed(op, list(map(_Term, arrays, labels)), rigid)
     terms = [term.without_repeats() for term in terms]

@@ -138,6 +138,17 @@ class Program:
     def __repr__(self) -> str:
         return "\n".join(self._lines("program", itertools.count()))
 
+    def __rich__(self) -> Any:
+        from rich.syntax import Syntax
+
+        return Syntax(repr(self), "python", background_color="default", word_wrap=True)
+
+    def to_dot(self) -> str:
+        """The program as a Graphviz graph, with each loop body and branch in a box of its own."""
+        from .graphviz import to_dot
+
+        return to_dot(self)
+
     def _lines(self, title: str, numbers: Iterator[int]) -> Iterator[str]:
         names: dict[Var, str] = {}
 
@@ -151,9 +162,14 @@ class Program:
         yield f"{title}({declare(self.inputs)}):"
         for eq in self.equations:
             nested = {k: list(Program.within({k: v})) for k, v in eq.params.items()}
-            shown = use(eq.inputs) + [f"{k}={v}" for k, v in eq.params.items() if not nested[k]]
+            shown = use(eq.inputs) + plain_params(eq.params)
             yield f"  {declare(eq.outputs) or '_'} = {eq.primitive}({', '.join(shown)})"
             for name, programs in nested.items():
                 for program in programs:
                     yield from ("    " + line for line in program._lines(name, numbers))
         yield f"  return {', '.join(use(self.outputs))}"
+
+
+def plain_params(params: Params) -> list[str]:
+    """The params that hold no program, as text."""
+    return [f"{k}={v}" for k, v in params.items() if not any(Program.within({k: v}))]

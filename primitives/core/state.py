@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from .errors import Source
     from .trace import Trace
 
+DEBUG = os.environ.get("GENESIS_FN_DEBUG", "0") not in ("", "0")
+
 
 class Settings(NamedTuple):
     """What changes the meaning of a traced function, and so is part of `jit`'s cache key."""
@@ -19,6 +22,7 @@ class Settings(NamedTuple):
     device: Device | None = None
     precision: str = "float32"
     jit_disabled: bool = False
+    debug_nans: bool = DEBUG
 
 
 class _State(threading.local):

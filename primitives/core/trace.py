@@ -130,7 +130,8 @@ class EagerTrace(Trace):
                 break
             device = arg.home or device
         else:
-            return (device or default_device()).run(primitive, args, params)
+            if not state.settings.debug_nans:
+                return (device or default_device()).run(primitive, args, params)
         for arg in args:
             if not isinstance(arg, Concrete):
                 if isinstance(arg, Tracer):
