@@ -1,4 +1,4 @@
-"""`python -m genesis_fn` describes the installation; `validate FILE...` checks exported programs."""
+"""`python -m genesis_fn` describes the installation; `validate FILE` checks an exported program."""
 
 import argparse
 import importlib.metadata

@@ -5,12 +5,14 @@ hands it to the user's code, as the library's own formulas, and the backward pas
 compute a NaN and then mask it.
 """
 
+import itertools
 import sys
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -36,9 +38,11 @@ from .programs import map_programs, silenced
 from .pytrees import flatten
 
 
-class Blame(NamedTuple):
+@dataclass(frozen=True)
+class Blame:
     cause: str
     source: Source
+    order: int = field(default_factory=itertools.count().__next__)
 
     def __str__(self) -> str:
         return f"{self.cause}\n  at {self.source}"
@@ -56,7 +60,8 @@ def _has_nan(x: Array) -> bool:
 
 
 def _first_blame(arrays: Sequence[Array]) -> Blame | None:
-    return next((_blamed[id(x)] for x in arrays if id(x) in _blamed), None)
+    blames = (_blamed[id(x)] for x in arrays if id(x) in _blamed)
+    return min(blames, key=lambda blame: blame.order, default=None)
 
 
 def _mark(arrays: Sequence[Array], blame: Blame) -> None:
@@ -78,15 +83,15 @@ def _values_in(leaf: Any) -> Iterator[Array]:
 
 
 class _Returns(threading.local):
-    """Checks what library calls return, through Python's profile hook, once they have seen a NaN."""
+    """Checks the results of library calls that have seen a NaN, through Python's profile hook."""
 
     def __init__(self) -> None:
         self.frames: set[FrameType] = set()
         self.displaced: Any = None
 
     def watch(self, frame: FrameType) -> None:
-        if not self.frames:
-            self.displaced = sys.getprofile()
+        if sys.getprofile() != self._on_event:
+            self.frames, self.displaced = set(), sys.getprofile()
             sys.setprofile(self._on_event)
         self.frames.add(frame)
 
@@ -145,8 +150,7 @@ def _blame(primitive: Primitive, args: Sequence[Array], params: Params) -> Blame
 def _run_checked(primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
     result = placement(args).run(primitive, args, params)
     if tainted := list(filter(_has_nan, result if primitive.multiple else [result])):
-        if _first_blame(tainted) is None:
-            _mark(tainted, _blame(primitive, args, params))
+        _mark(tainted, _first_blame(tainted) or _blame(primitive, args, params))
     return result
 
 

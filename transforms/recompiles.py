@@ -44,7 +44,8 @@ def _changes(fun: Callable[..., Any], old: Signature, new: Signature) -> Iterato
     if old.structure == new.structure:
         for leaf, (before, now) in enumerate(zip(old.types, new.types)):
             if before != now:
-                yield f"{Label(fun, new.structure, leaf, new.positions)} went from {before} to {now}"
+                label = str(Label(fun, new.structure, leaf, new.positions))
+                yield f"{label} went from {before} to {now}"
     else:
         found = False
         for one, other, verb in ((new, old, "is new"), (old, new, "is gone")):
