@@ -1,6 +1,7 @@
 """`vmap`. Inside it, a batched value always has its batch axis first."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import wraps
 from typing import Any
 
@@ -16,8 +17,9 @@ from genesis_fn.primitives.core import (
     error,
     state,
 )
+from genesis_fn.primitives.core.axes import Axis, bound, check_name
 from genesis_fn.primitives.core.errors import user_facing
-from genesis_fn.primitives.shape import add_batch, move_axis
+from genesis_fn.primitives.shape import add_batch, iota, move_axis
 
 from .pytrees import Flat, FlatFunction, flatten, spread_prefix, take_apart, unflatten_sorted
 
@@ -31,9 +33,9 @@ class BatchTracer(Tracer):
 
 
 class BatchTrace(Trace):
-    def __init__(self, size: int, axis_name: Hashable = None) -> None:
+    def __init__(self, size: int) -> None:
         super().__init__("vmap")
-        self.size, self.axis_name = size, axis_name
+        self.size = size
 
     def join(self, value: Array, batched: bool) -> Array:
         return BatchTracer(self, value) if batched else value
@@ -65,7 +67,11 @@ def flat_vmap(
 ) -> tuple[list[Array], list[bool]]:
     """`fun` over the first axis of the `batched` arguments, and which results have that axis."""
     size = args[list(batched).index(True)].shape[0] if size is None else size
-    with BatchTrace(size, axis_name) as trace:
+    trace = BatchTrace(size)
+    named: Any = nullcontext()
+    if axis_name is not None:
+        named = bound(Axis(axis_name, size), trace.join(iota((size,), 0), True))
+    with trace, named:
         return trace.split(fun(*[trace.join(*pair) for pair in zip(args, batched, strict=True)]))
 
 
@@ -97,11 +103,14 @@ def vmap(
     `in_axes` and `out_axes` are prefixes of the arguments' and the result's trees. Each entry is
     the axis to map, or None for a value that all slices share. Keyword arguments map along axis 0.
     With `chunk_size`, a loop takes that many slices at a time, which bounds the memory used.
+    `axis_name` names the axis for collectives such as `lax.psum`.
     """
     if chunk_size is not None and not (isinstance(chunk_size, int) and chunk_size > 0):
         raise error(ValueError, "vmap", "a positive integer as chunk_size", repr(chunk_size))
     if chunk_size is not None and axis_name is not None:
         raise error(ValueError, "vmap", "chunk_size or axis_name", "both")
+    if axis_name is not None:
+        check_name("vmap", axis_name)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @user_facing

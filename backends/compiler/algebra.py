@@ -89,7 +89,9 @@ def _normalise_last(s: Simplifier, *args: Array, spec: Spec, precision: str, dty
             continue
         # The backward pass asks for the same product, perhaps with its axes in another order.
         names = list(dict.fromkeys(spec[side] + spec[1 - side]))
-        left, right, out = ([names.index(a) for a in axes] for axes in (spec[side], spec[1 - side], spec.out))
+        left, right, out = (
+            [names.index(a) for a in axes] for axes in (spec[side], spec[1 - side], spec.out)
+        )
         key = "average", id(x), id(args[1 - side]), *right, frozenset(out), dtype
         if key not in s.notes:
             wide = dtypes.accumulator(dtypes.promote_types(dtype, weights.dtype))
@@ -137,7 +139,9 @@ def _sum_of_one_term(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
         spread = s.op(operand) if operand.shape else Op(shape.broadcast_p, [operand], {"axes": ()})
         if spread.primitive is not shape.broadcast_p or axes[0] in spread.params["axes"]:
             return None
-        found.append(arranged(spread.args[0], spread.params["axes"], other_axes(x.ndim, axes), sizes))
+        found.append(
+            arranged(spread.args[0], spread.params["axes"], other_axes(x.ndim, axes), sizes)
+        )
     return ew.keep((found[0] >= 0) & (found[0] < x.shape[axes[0]]), found[1])
 
 
@@ -196,7 +200,7 @@ def _factored_sum(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
     for value, labels, divides in sorted(factors, key=lambda f: (f.divides, -len(f.labels))):
         value, combine = ew.cast(value, wide), ew.div if divides else ew.mul
         hosts = [n for n, group in enumerate(groups) if set(labels) <= set(group[1])]
-        if divides and set(labels) <= set(kept) or not labels:
+        if (divides and set(labels) <= set(kept)) or not labels:
             outside.append((value, labels, combine))
         elif hosts:
             host, axes_of_host = groups[n := min(hosts, key=lambda n: groups[n][0].size)]
@@ -225,5 +229,10 @@ def _factored_sum(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
 
 ALGEBRA: Rewrites = {
     dot_p: [_dot_of_views, _normalise_last],
-    reduce_sum_p: [lambda s, x, axes: None if axes else x, _sum_through_average, _sum_of_one_term, _factored_sum],
+    reduce_sum_p: [
+        lambda s, x, axes: None if axes else x,
+        _sum_through_average,
+        _sum_of_one_term,
+        _factored_sum,
+    ],
 }

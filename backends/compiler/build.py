@@ -26,7 +26,9 @@ def weight(primitive: Primitive) -> int:
 
 
 def value(index: Node, dtype: DType) -> Node:
-    return constant(index.low, dtype) if ix.is_fixed(index) else make("value", (index,), None, dtype)
+    return (
+        constant(index.low, dtype) if ix.is_fixed(index) else make("value", (index,), None, dtype)
+    )
 
 
 def as_index(node: Node) -> Node | None:

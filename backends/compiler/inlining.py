@@ -72,6 +72,16 @@ def _streamed(program: Program) -> set[Var]:
     return {var for var in made if find(var) in chosen}
 
 
+def spread_back(program: Program) -> set[Atom]:
+    """The values that are broadcast, at once or after elementwise ops, like a row's mean."""
+    found: set[Atom] = set()
+    for eq in reversed(program.equations):
+        passes_on = eq.primitive.pointwise or eq.primitive is shape.reshape_p
+        if eq.primitive is shape.broadcast_p or (passes_on and eq.outputs[0] in found):
+            found.update(eq.inputs)
+    return found
+
+
 class _Demand:
     """How a value is used, seen through any views of it."""
 
@@ -140,13 +150,15 @@ def inlined_equations(
         elif eq.primitive is shape.concatenate_p and out.type.shape[eq.params["axis"]] > TINY:
             inline = len(eq.inputs) <= TINY and demand.count == 1 and not demand.repeated
         elif 8 * traffic <= out.type.nbytes and out.type.size >= LARGE:
-            inline = cost <= CHEAP or 64 * traffic <= out.type.nbytes and out.type.size > 64 * LARGE
+            inline = cost <= CHEAP or (64 * traffic <= out.type.nbytes and out.type.size > 64 * LARGE)
             inline |= demand.count == 1 and not demand.repeated
         elif demand.by_dot:
             inline = False
         elif demand.count > 1 or demand.repeated:
             limit = CHEAP // 4 if demand.repeated else CHEAP
-            inline = cost <= limit and traffic <= (1.25 if demand.count > 1 else 2) * out.type.nbytes
+            inline = (
+                cost <= limit and traffic <= (1.25 if demand.count > 1 else 2) * out.type.nbytes
+            )
         else:
             inline = True
         if inline:

@@ -21,6 +21,7 @@ class Kernel:
     equations: Sequence[Equation] = ()  # what it computes, for people to read
     why_separate: str = ""
     updates: Sequence[Var] = ()  # buffers that it changes in place
+    on_chip: frozenset[Node] = frozenset()  # axes that a block must hold all of at once
     background: bool = False  # off the longest chain, so other kernels can run beside it
 
     @cached_property

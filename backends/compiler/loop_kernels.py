@@ -106,14 +106,19 @@ class _Body(Lowering):
                     return self._dot_by_parts(eq, side, joined.inputs, label, index)
         return super().define(eq, index, folded)
 
-    def _dot_by_parts(self, eq: Equation, side: int, parts: Sequence[Atom], label: int, index: Index) -> Steps:
+    def _dot_by_parts(
+        self, eq: Equation, side: int, parts: Sequence[Atom], label: int, index: Index
+    ) -> Steps:
         """Tiles cannot be joined on chip, so a dot with a concatenation is a sum of dots."""
         spec, other = eq.params["spec"], eq.inputs[1 - side]
         axis, whole, start, total = spec[1 - side].index(label), other.type.shape, 0, None
         for part in parts:
             sizes = replaced(whole, axis, part.type.shape[spec[side].index(label)])
             piece = Var(ArrayType(sizes, other.type.dtype))
-            params = {"starts": replaced((0,) * len(whole), axis, start), "steps": (1,) * len(whole)}
+            params = {
+                "starts": replaced((0,) * len(whole), axis, start),
+                "steps": (1,) * len(whole),
+            }
             self.inlined[piece] = Equation(slice_p, (other,), (piece,), params, eq.source)
             operands = (piece, part) if side else (part, piece)
             term = yield from self.define(eq._replace(inputs=operands), index)

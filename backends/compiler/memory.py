@@ -167,18 +167,17 @@ def plan_memory(
     required = dict(zip(outputs, spare)) if copy else {}
     planner.drop_copies(spare, required)
     taken = {planner.first(output) for output in outputs}
-    by_size: dict[int, list[Var]] = defaultdict(list)
-    for var in spare:
+    # A state comes back in the order that it went in. Any other pairing would shuffle the addresses
+    # of a training loop, which could then not reuse its graph.
+    alike: dict[int, list[Var]] = defaultdict(list)
+    for var in reversed(spare):
         if var not in taken:
-            by_size[var.type.nbytes].append(var)
+            alike[var.type.nbytes].append(var)
     for output in outputs:
         if planner.first(output) not in planner.inputs and output.type.size:
-            options = [required[output]] if copy else by_size[output.type.nbytes]
-            # A state usually comes back in the order that it went in.
-            for given in options[:3]:
-                if planner.reuse(output, given, in_one_step):
-                    options.remove(given)
-                    break
+            for given in [required[output]] if copy else alike[output.type.nbytes][-1:]:
+                planner.reuse(output, given, in_one_step)
+            del alike[output.type.nbytes][-1:]
 
     places = {var: Place(slot) for slot, var in enumerate(inputs)}
     reused = {}

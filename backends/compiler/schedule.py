@@ -21,7 +21,7 @@ from . import build
 from . import index as ix
 from .dag import Dag
 from .index import Index
-from .inlining import LOOPS, UPDATES, inlined_equations
+from .inlining import LOOPS, UPDATES, inlined_equations, spread_back
 from .kernel import Kernel, Opaque, Step, Target, with_running_maxima
 from .loop_kernels import count_uses, loop_statements, renamed, with_large_loops_as_steps
 from .lower import (
@@ -74,7 +74,12 @@ class _Region(Lowering):
         self.accesses: dict[Var, dict[Node, None]] = defaultdict(dict)
         self.seconds, self.size, self.dots, self.why_separate = 0.0, 0, 0, ""
         self.background = True
+        self.on_chip: frozenset[Node] = frozenset()
         self.folded: set[Node] = set()
+
+    def state(self) -> tuple[Any, list[Node], frozenset[Node]]:
+        """A copy of what trying an item changes."""
+        return dict(self.memo), list(self.axes), self.on_chip
 
     def read(self, var: Var, index: Index) -> Node:
         load = super().read(var, index)
@@ -142,6 +147,7 @@ class _Scheduler:
         for eq, sources in self.sources.values():
             for source in sources:
                 self.unread[source].add(id(eq))
+        self.spread_back = spread_back(program)
         self.has_slack = self.off_critical_path()
 
     def is_opaque(self, eq: Equation) -> bool:
@@ -296,21 +302,20 @@ class _Scheduler:
         read = list(dict.fromkeys(load.attr for load in loads))
         # A kernel that runs beside the longest chain hides most of the time of its launch.
         own, gain = (best, seconds), self.target.hidden_seconds * slack
-        memo = best.memo
+        chosen = best.state()
         for region in [] if alone else self.candidates(read):
-            kept = dict(region.memo), list(region.axes)
+            before = region.state()
             try:
                 joined, total = self.try_join(region, item, axes, loads, read)
                 if region.seconds + own[1] - total <= gain:
                     raise Unfusable("one kernel would be slower than two")
                 gain = region.seconds + own[1] - total
-                best, stores, seconds, memo, new_axes = region, joined, total, region.memo, region.axes
+                best, stores, seconds, chosen = region, joined, total, region.state()
             except Unfusable as reason:
                 own[0].why_separate = own[0].why_separate or str(reason)
-            region.memo, region.axes = kept
-        if best is not own[0]:
-            best.memo, best.axes = memo, new_axes
-        best.background &= slack or not item.folded and best is not own[0]
+            region.memo, region.axes, region.on_chip = before
+        best.memo, best.axes, best.on_chip = chosen
+        best.background &= slack or (not item.folded and best is not own[0])
         best.members[item], best.written[item.buffer], best.seconds = stores, item, seconds
         nodes = postorder(s for member in best.members.values() for s in member)
         best.size = len(nodes)
@@ -368,7 +373,11 @@ class _Scheduler:
         if largest > SMALL and 8 * shared < largest and not (is_dot and shared > 8):
             raise Unfusable("it shares too little with the kernel before it")
         # Reusing an axis that is on chip anyway keeps a chain of matmuls down to two of them.
-        idle = [a for a in region.axes if a in region.folded and a.size <= ON_CHIP and a not in axes_of(found.values())]
+        idle = [
+            a
+            for a in region.axes
+            if a in region.folded and a.size <= ON_CHIP and a not in axes_of(found.values())
+        ]
         for axis in axes:
             if axis not in found and (same := [a for a in idle if a.size == axis.size]):
                 idle.remove(found.setdefault(axis, same[0]))
@@ -376,13 +385,22 @@ class _Scheduler:
         kept = len(axes) - len(item.folded)
         if axes_of(mapped[:kept]) & axes_of(mapped[kept:]):
             raise Unfusable("it sums over a part of one of the kernel's axes")
-        region.axes += [m for axis, m in zip(axes, mapped) if axis not in found and m is not ix.ZERO]
+        region.axes += [
+            m for axis, m in zip(axes, mapped) if axis not in found and m is not ix.ZERO
+        ]
         stores = item.stores(region, mapped)
         statements = with_running_maxima([*self.needed(region, item, read), *stores])
         background = region.background and (id(item.eq) in self.has_slack or not item.folded)
-        return stores, self.target.seconds(Kernel(statements, background=background))
+        # A row's sum that is spread back over the row gains from a matmul's kernel only if that
+        # holds whole rows; else the next kernel reads them again anyway.
+        if region.dots and item.buffer in self.spread_back and not is_dot:
+            region.on_chip |= axes_of(mapped[kept:]) - region.folded
+        kernel = Kernel(statements, on_chip=region.on_chip, background=background)
+        return stores, self.target.seconds(kernel)
 
-    def needed(self, region: _Region, joining: _Item | None = None, read: Sequence[Var] = ()) -> list[Node]:
+    def needed(
+        self, region: _Region, joining: _Item | None = None, read: Sequence[Var] = ()
+    ) -> list[Node]:
         """The region's stores that something outside it reads."""
         inside = {id(joining.eq)} if joining else set()
         return [
@@ -401,7 +419,13 @@ class _Scheduler:
         equations = [*lowered, *(item.eq for item in region.members if item.eq is not None)]
         distinct = list({id(eq): eq for eq in equations}.values())
         statements = with_running_maxima(self.needed(region))
-        return Kernel(statements, distinct, region.why_separate, background=region.background)
+        return Kernel(
+            statements,
+            distinct,
+            region.why_separate,
+            on_chip=region.on_chip,
+            background=region.background,
+        )
 
 
 _EFFECTS: Any = object()  # stands for the buffer that every op with an effect writes

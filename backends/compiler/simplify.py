@@ -1,5 +1,6 @@
 """Replay a program through a table of rewrites, merging duplicates as it goes."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -146,6 +147,12 @@ def _neutral(value: int, commutes: bool = True) -> Rewrite:
     return rewrite
 
 
+def _exact_reciprocal(s: Simplifier, x: Array, y: Array) -> Array | None:
+    divisor = known(y)
+    exact = isinstance(divisor, float) and 1 <= divisor <= 2**14 and math.frexp(divisor)[0] == 0.5
+    return x * ew.like(x, 1 / divisor) if exact else None
+
+
 def _select(s: Simplifier, condition: Array, x: Array, y: Array) -> Array | None:
     if known(condition) is None and x is not y:
         return None
@@ -281,7 +288,7 @@ BASIC: Rewrites = {
     ew.add_p: [_neutral(0), _joined_pads, _update_in_place],
     ew.sub_p: [_neutral(0, commutes=False)],
     ew.mul_p: [_neutral(1)],
-    ew.div_p: [_neutral(1, commutes=False)],
+    ew.div_p: [_exact_reciprocal],
     ew.neg_p: [lambda s, x: _twice(s, x, ew.neg_p)],
     ew.not_p: [lambda s, x: _twice(s, x, ew.not_p)],
     ew.stop_gradient_p: [lambda s, x: x],

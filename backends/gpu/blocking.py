@@ -77,8 +77,15 @@ def _separated(
     for statement in build.substitute([s for s in kernel.statements if s not in early], totals):
         late[statement.axes].append(statement)
     why = "it adds up the partial sums of a kernel before it"
-    equations = [eq for eq in kernel.equations if eq.outputs[0] in {s.attr[0] for s in kernel.statements if s not in early}]
-    rest = [Kernel(group, equations, why, kernel.updates, background=kernel.background) for group in late.values()]
+    equations = [
+        eq
+        for eq in kernel.equations
+        if eq.outputs[0] in {s.attr[0] for s in kernel.statements if s not in early}
+    ]
+    rest = [
+        Kernel(group, equations, why, kernel.updates, background=kernel.background)
+        for group in late.values()
+    ]
     return [*early, *stores], rest
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from genesis_fn.backends.compiler.memory import Place
 from genesis_fn.backends.report import KernelReport
+from genesis_fn.primitives.collectives import Collective
 from genesis_fn.primitives.core import ArrayType, DType, Equation
 
 ERROR_SLOT = -1
@@ -18,6 +19,7 @@ class Source(NamedTuple):
     pointers: tuple[DType, ...]
     warps: int
     stages: int
+    warpgroups: bool = True  # whether its dots may use Hopper's warpgroup instructions
 
 
 @dataclass(eq=False)
@@ -55,6 +57,14 @@ class HostCall(Command):
     equation: Equation
 
 
+@dataclass(eq=False)
+class Exchange(Command):
+    """A collective among the ranks of `world`. Its places are the operand and the result."""
+
+    op: Collective
+    world: Any
+
+
 def relocated(commands: Sequence[Command], slots: Sequence[Place]) -> list[Command]:
     """A nested program's commands, with its slots at places of the program around it."""
 
@@ -69,6 +79,14 @@ def relocated(commands: Sequence[Command], slots: Sequence[Place]) -> list[Comma
         )
         for c in commands
     ]
+
+
+def needs_host(commands: Sequence[Command]) -> bool:
+    """Whether they cannot be one graph. The body of a conditional node cannot hold NCCL's nodes."""
+    nested = (inner for command in commands for body in command.bodies for inner in walk(body))
+    return any(isinstance(command, HostCall) for command in commands) or any(
+        isinstance(command, HostCall | Exchange) for command in nested
+    )
 
 
 def walk(commands: Sequence[Command]) -> Iterator[Command]:

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from genesis_fn.backends.collectives.launcher import local_rank
 from genesis_fn.primitives.core import NumpyArray
 
 from .chip import Chip
 
 if TYPE_CHECKING:
-    from .commands import Command, Launch, Source
+    from .commands import Command, Exchange, Launch, Source
     from .driver import Replay
 
 try:
@@ -58,13 +59,13 @@ class Arguments:
 
 
 class Cuda:
-    dlpack_device = 2, 0
     dlpack_stream: int | None = None
 
     def __init__(self) -> None:
         try:
             ok(cu.cuInit(0))
-            device = ok(cu.cuDeviceGet(0))
+            ordinal = local_rank() % max(ok(cu.cuDeviceGetCount()), 1)  # a GPU for each rank
+            device, self.dlpack_device = ok(cu.cuDeviceGet(ordinal)), (2, ordinal)
         except RuntimeError as failure:
             raise RuntimeError(f"no GPU can be used: {failure}") from None
         major, minor, processors, shared = (
@@ -180,6 +181,11 @@ class Cuda:
                 kernel.handle, *shape, kernel.shared_bytes, self.stream, arguments.table, 0
             )
         )
+
+    def exchange(self, command: "Exchange", addresses: Sequence[int]) -> None:
+        from . import nccl
+
+        nccl.enqueue(command, addresses, self.stream)
 
     def record(
         self, commands: "Sequence[Command]", kernels: "dict[Source, Any]", slots: Sequence[int]

@@ -125,7 +125,8 @@ class GpuDevice(Device):
             self.driver.synchronize()
             self.pool.finish_sharing()
             while self.unsettled:
-                self.unsettled.pop().settle()
+                self.unsettled[-1].settle()  # first, so that an interrupt loses no check
+                self.unsettled.pop()
 
     def _compile_op(
         self, primitive: Primitive, types: tuple[ArrayType, ...], params: tuple[Any, ...]
@@ -158,4 +159,6 @@ class GpuDevice(Device):
         return results if primitive.multiple else results[0]
 
     def compile(self, program: Program, donated: frozenset[int] = frozenset()) -> GpuExecutable:
+        with self.lock:
+            self.driver.enter()  # the first entry makes the context, which one thread must do
         return GpuExecutable(self, program, donated)

@@ -11,9 +11,8 @@ from triton.language.extra.cuda import gdc, libdevice
 
 @triton.jit
 def start():
-    """Wait for the kernels before this one, and let the launch of those after it begin."""
+    """Wait for the kernels before this one, which may still be ending when it is launched."""
     gdc.gdc_wait()
-    gdc.gdc_launch_dependents()
 
 
 @triton.jit
@@ -29,6 +28,12 @@ def mul(x, y):
 @triton.jit
 def fma(x, y, z):
     return libdevice.fma(x, y, z)
+
+
+@triton.jit
+def unchanged(x):
+    """Hides a load from Triton's thread-locality pass, which fails on a sum of it in some loops."""
+    return fma(x, tl.full((), 1, x.dtype), tl.full((), 0, x.dtype) * -1.0)
 
 
 @triton.jit
@@ -64,7 +69,15 @@ def _one_instruction(instruction: tl.constexpr, x):
 @triton.jit
 def exp2(x):
     """In float32 a result under 2**-126 is 0, as keeping it takes three more instructions."""
-    return _one_instruction("ex2.approx.ftz.f32 $0, $1;", x) if x.dtype == tl.float32 else tl.exp2(x)
+    return (
+        _one_instruction("ex2.approx.ftz.f32 $0, $1;", x) if x.dtype == tl.float32 else tl.exp2(x)
+    )
+
+
+@triton.jit
+def round_tf32(x):
+    """Tensor cores cut off the low bits. Half a step more first, on average, makes that rounding."""
+    return x * 1.00034
 
 
 @triton.jit

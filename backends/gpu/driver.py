@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from genesis_fn.primitives.core import NumpyArray
 
 from .chip import Chip
-from .commands import Command, Launch, Source
+from .commands import Command, Exchange, Launch, Source
 
 
 class Replay(Protocol):
@@ -56,6 +56,8 @@ class Driver(Protocol):
         """Kernels ready to launch."""
 
     def launch(self, kernel: Any, launch: Launch, addresses: Sequence[int]) -> None: ...
+
+    def exchange(self, command: Exchange, addresses: Sequence[int]) -> None: ...
 
     def record(
         self, commands: Sequence[Command], kernels: dict[Source, Any], slots: Sequence[int]

@@ -27,7 +27,7 @@ from genesis_fn.backends.compiler.nodes import (
 )
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core import ArrayType, Var
-from genesis_fn.primitives.core.dtypes import BOOL, INT32
+from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32
 from genesis_fn.primitives.reduce import identity_of
 
 from . import expressions as text
@@ -56,6 +56,12 @@ class _Emitter:
         self.counter = itertools.count()
         self.totals: dict[Node, tuple[str, list[Node]]] = {}  # each fold's variable and its lanes
         self.has_dots = any(node.op == "dot" for node in kernel.nodes)
+        # Triton pipelines the loads that feed dots by itself, and others only if it is told to.
+        self.ahead = (
+            ""
+            if self.has_dots or kernel.tiling.stages < 2
+            else f", num_stages={kernel.tiling.stages}"
+        )
         self.peaks = {node.args[0] for node in kernel.nodes if node.op == "running"}
         self.heavy_first: dict[Node, bool] = {}
 
@@ -273,7 +279,10 @@ class _Emitter:
         inner = [lane for lane in self.lanes if lane in node.attr.axes]
         if node.op == "reduce":
             own = self.lanes_of(*lanes, *inner)
-            part = self.reduced(self.use(args[0], own, full=True), own, node.attr, lanes)
+            tile = self.use(args[0], own, full=True)
+            if self.open and args[0].op == "load" and node.dtype in (FLOAT32, FLOAT64):
+                tile = f"ops.unchanged({tile})"
+            part = self.reduced(tile, own, node.attr, lanes)
             return f"ops.{node.attr.combine.name}({total}, {part})" if total else part
         # In the three-part float32 product, swapping the operands could change the last bit.
         swapped = lanes[0] not in node.args[0].axes
@@ -339,7 +348,7 @@ class _Emitter:
     def iterate(self, axis: Node, statements: Sequence[Node], bounds: str, jump: str = "") -> None:
         self.invariants(statements)
         name = f"k{next(self.counter)}"
-        with self.inside(axis, f"for {name} in tl.range({bounds}):"):
+        with self.inside(axis, f"for {name} in tl.range({bounds}{self.ahead}):"):
             self.names[axis] = self.assign(jump.format(name), "k") if jump else name
             self.emit(statements)
 

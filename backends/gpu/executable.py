@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from genesis_fn.backends import observe
+from genesis_fn.backends.collectives.buckets import with_buckets
 from genesis_fn.backends.report import Explanation
 from genesis_fn.primitives.core import Array, Atom, Program
 from genesis_fn.primitives.core.dtypes import KIND
@@ -16,7 +19,7 @@ from genesis_fn.primitives.shape import reshape_p
 
 from .array import NO_SUSPECTS, Check, DeviceArray
 from .binaries import TooLarge
-from .commands import Branch, Command, HostCall, Launch, Repeat, walk
+from .commands import Branch, Command, Exchange, HostCall, Launch, Repeat, needs_host, walk
 from .driver import Replay
 from .pipeline import Pipeline
 from .pool import rounded
@@ -24,7 +27,8 @@ from .pool import rounded
 if TYPE_CHECKING:
     from .device import GpuDevice
 
-MOST_REPLAYS = 6  # address sets with a graph of their own; any others share one that is patched
+MOST_REPLAYS = 6  # address sets with a graph of their own; for another, the oldest is patched
+_suspects_of = attrgetter("suspects")
 
 
 def _has_complex(program: Program) -> bool:
@@ -49,9 +53,8 @@ class GpuExecutable:
         self.flag = device.take_flag(self) if self.sites else None
         self.check = NO_SUSPECTS
         self.replays: dict[Any, Replay] = {}
-        self.patched: Replay | None = None
-        self.stepwise = len(self.commands) < 2 and all(isinstance(c, Launch) for c in self.commands)
-        self.stepwise |= any(isinstance(command, HostCall) for command in walk(self.commands))
+        self.seen: deque[Any] = deque(maxlen=MOST_REPLAYS)
+        self.stepwise = not self.commands or needs_host(self.commands)
 
     def _compile(self, pipeline: Pipeline, program: Program, donated: frozenset[int]) -> None:
         program = pipeline.simplified(program)
@@ -59,6 +62,7 @@ class GpuExecutable:
             from genesis_fn.backends.compiler.complex_pairs import to_pairs
 
             program = pipeline.simplified(to_pairs(program))
+        program, self.meet_ranks = with_buckets(program, pipeline.simplified)
         # A result that is an argument, or another result, shares its memory.
         bases: dict[Atom, Atom] = {
             eq.outputs[0]: eq.inputs[0] for eq in program.equations if eq.primitive is reshape_p
@@ -85,25 +89,27 @@ class GpuExecutable:
 
     def __call__(self, args: Sequence[DeviceArray]) -> list[Array]:
         device = self.device
+        if self.meet_ranks:
+            self.meet_ranks()
         with device.lock:
             device.driver.enter()
-            blocks = [x.block for x in args]
+            blocks: list[Any] = [x.held or x.block for x in args]
             if self.overwritten and (
                 len(set(blocks)) < len(blocks)
                 or any([blocks[n].users > 1 for n in self.overwritten])
             ):
                 args = self._unshared(args)
                 blocks = [x.block for x in args]
-            suspects = self._suspects({x.suspects for x in args})
-            arena = device.arena(self.arena_bytes)
+            suspects = NO_SUSPECTS
+            if self.flag is not None or any(map(_suspects_of, args)):
+                suspects = self._suspects(set(map(_suspects_of, args)))
+            arena = device.arena(self.arena_bytes) if self.arena_bytes else None
             take, count = device.pool.take, len(blocks)
             try:
                 for size, donor in self.buffers:
                     blocks.append(take(size) if donor is None else blocks[donor])
-            except MemoryError:
-                for block in blocks[count:]:
-                    if not block.users:
-                        block.shelf.append(block)
+            except BaseException:
+                device.pool.return_unused(blocks[count:])
                 raise
             results: list[Array] = [
                 DeviceArray(type, device, blocks[slot], suspects)
@@ -112,7 +118,12 @@ class GpuExecutable:
             blocks.append(arena)
             replay = self.replays.get(key := tuple(blocks))
             if replay is None or observe.recordings:
-                self._run_anew(key)
+                try:
+                    self._run_anew(key)
+                except BaseException:
+                    for n in self.overwritten:
+                        args[n].delete()  # it may be half written
+                    raise
             else:
                 replay()
             return results
@@ -136,30 +147,32 @@ class GpuExecutable:
         return frozenset(c for checks in inherited for c in checks if c.failed or not c.settled)
 
     def _run_anew(self, blocks: Sequence[Any]) -> None:
-        slots = [block.address for block in blocks]
+        slots = [block.address if block else 0 for block in blocks]
         slots.append(0 if self.flag is None else self.flag.ctypes.data)
         if observe.recordings:
             return self._profile(slots)
-        if self.stepwise:
+        # A lone kernel is launched as it is, unless its addresses come round again.
+        if self.stepwise or (len(self.commands) < 2 and blocks not in self.seen):
+            self.seen.append(blocks)
             return self._step_through(self.commands, slots)
-        if len(self.replays) < MOST_REPLAYS or self.patched is None:
-            replay = self.device.driver.record(self.commands, self.kernels, slots)
-            if replay is None:
-                self.stepwise = True
+        if len(self.replays) == MOST_REPLAYS and self.meet_ranks:
+            del self.replays[next(iter(self.replays))]  # NCCL's nodes cannot be patched
+        if len(self.replays) == MOST_REPLAYS:
+            if len(self.commands) < 2:
                 return self._step_through(self.commands, slots)
-            if len(self.replays) < MOST_REPLAYS:
-                self.replays[blocks] = replay
-            else:
-                self.patched = replay
-        else:
-            (replay := self.patched).move(slots)
+            replay: Replay | None = self.replays.pop(next(iter(self.replays)))
+            replay.move(slots)
+        elif (replay := self.device.driver.record(self.commands, self.kernels, slots)) is None:
+            self.stepwise = True
+            return self._step_through(self.commands, slots)
+        self.replays[blocks] = replay
         return replay()
 
     def _profile(self, slots: Sequence[int]) -> None:
         """Run the commands one after another, and time each."""
         self.device.wait()
         start, times = time.perf_counter(), None
-        if not any(isinstance(command, HostCall) for command in walk(self.commands)):
+        if not needs_host(self.commands):
             times = self.device.driver.time_each(self.commands, self.kernels, slots)
         for number, command in enumerate(self.commands):
             if times is None:
@@ -190,6 +203,8 @@ class GpuExecutable:
                     self._step_through(command.bodies[0], slots)
             elif isinstance(command, Branch):
                 self._step_through(command.bodies[int(read(command, 0))], slots)
+            elif isinstance(command, Exchange):
+                driver.exchange(command, addresses)
             elif isinstance(command, HostCall):
                 eq, count = command.equation, len(command.equation.inputs)
                 operands = [read(command, n) for n in range(count)]

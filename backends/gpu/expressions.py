@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from genesis_fn.backends.compiler import build
 from genesis_fn.backends.compiler import index as ix
 from genesis_fn.backends.compiler.nodes import Node, number
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core import DType, error
-from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, KIND
+from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, KIND
+
+from .wide_dots import LaidOut
 
 _IN_16_BITS = (ew.add_p, ew.sub_p, ew.mul_p, ew.select_p, ew.bitcast_p)
 
@@ -107,6 +108,8 @@ def dot(x: str, y: str, total: str, node: Node) -> str:
     precision = node.attr.precision
     if node.args[0].dtype in HALVES:
         return f"tl.dot({x}, {y}, {total})"
+    if precision == "tensorfloat32" and not isinstance(precision, LaidOut):
+        x, y = f"ops.round_tf32({x})", f"ops.round_tf32({y})"
     if precision == "bfloat16":
         return f"tl.dot({x}.to(tl.bfloat16), {y}.to(tl.bfloat16), {total})"
     return f'tl.dot({x}, {y}, {total}, input_precision="{"tf32x3" if precision == "float32" else "tf32"}")'

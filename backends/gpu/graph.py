@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from genesis_fn.backends.compiler.memory import Place
 
-from .commands import Branch, Command, Launch, Repeat, Source, walk
+from .commands import Branch, Command, Exchange, Launch, Repeat, Source, walk
 from .cuda import Arguments, Cuda, Function, cu, ok
 
 UNROLLED_NODES = 2048  # a loop of known length becomes this many nodes at most, then a real loop
@@ -104,6 +104,8 @@ class Graph:
                 ends.append(
                     [self.kernel(graph, before, function, command.blocks, threads, command.places)]
                 )
+            elif isinstance(command, Exchange):
+                ends.append([self.exchange(graph, command, before)])
             elif isinstance(command, Repeat):
                 ends.append(self.repeat(graph, command, before))
             else:
@@ -144,6 +146,13 @@ class Graph:
             self.users[place.slot].append(len(self.patches))
         self.patches.append(_Patch(node.handle, p, arguments, places))
         return node
+
+    def exchange(self, graph: Any, command: Exchange, before: list[_Node]) -> _Node:
+        from .nccl import add_node
+
+        addresses = [self.slots[slot] + offset for slot, offset in command.places]
+        handles = [node.handle for node in before]
+        return _Node(add_node(graph, handles, command, addresses, self.stream))
 
     def repeat(self, graph: Any, command: Repeat, before: list[_Node]) -> list[_Node]:
         (body,), count = command.bodies, command.count

@@ -19,7 +19,7 @@ from genesis_fn.primitives.core.dtypes import BOOL, KIND
 
 from .binaries import DEVICE_OPS, binaries
 from .chip import CHIPS
-from .commands import Command, Launch, Source
+from .commands import Command, Exchange, Launch, Source
 
 
 class Tile(np.ndarray[Any, Any]):
@@ -104,7 +104,7 @@ class _Libdevice:
         "normcdfinv": "ndtri",
         "normcdf": "ndtr",
         "fast_dividef": "divide",
-    }  # noqa: RUF012
+    }
 
     rsqrt = staticmethod(lambda x: 1 / np.sqrt(x))
     fma = staticmethod(lambda x, y, z: (x.astype(np.longdouble) * y + z).astype(x.dtype))
@@ -119,8 +119,8 @@ class _Libdevice:
 
 _INSTRUCTIONS = {"ex2": np.exp2, "rcp": np.reciprocal}
 _SAME_IN_NUMPY = (
-    "where maximum minimum abs floor ceil exp exp2 log log2 sin cos sqrt zeros_like".split()
-)  # noqa: SIM905
+    ["where", "maximum", "minimum", "abs", "floor", "ceil", "exp", "exp2", "log", "log2", "sin", "cos", "sqrt", "zeros_like"]
+)
 _LANGUAGE: dict[str, Any] = {
     **{name: _on_tiles(getattr(np, name)) for name in _SAME_IN_NUMPY},
     **{"int1" if dtype == BOOL else dtype.name: dtype for dtype in KIND},
@@ -229,6 +229,10 @@ class Interpreter:
             for block in reversed(range(launch.blocks)):
                 kernel["tl"].program_id = lambda _, block=block: _tile(block, np.int32)
                 kernel["kernel"](*pointers)
+
+    def exchange(self, command: Exchange, addresses: Sequence[int]) -> None:
+        x = _memory(addresses[0], command.types[0]).reshape(command.types[0].shape)
+        self.upload(addresses[1], command.world.exchange(command.op, x))
 
     def record(
         self, commands: Sequence[Command], kernels: dict[Source, Any], slots: Sequence[int]

@@ -35,8 +35,10 @@ def _by_comparison(
             labels[own] = axis
         elif not (x.shape[axis] == 1 and s.uniform(index) == 0):
             compared.append(axis)
+    lengths = dict(zip(labels, indices[0].shape))
+    labels = [label for label in labels if label < x.ndim or lengths[label] > 1]
     searched = [label for label in labels if label >= x.ndim]
-    counts = [indices[0].shape[label - x.ndim] for label in searched]
+    counts, grid = ([lengths[label] for label in some] for some in (searched, labels))
     count, places = math.prod(counts), math.prod(x.shape[axis] for axis in compared)
     is_free = count <= 4 and (places <= 64 or s.uniform(x) is not None)
     if not (is_free or (not unique and count * x.size <= DENSE_WORK)):
@@ -47,18 +49,17 @@ def _by_comparison(
     hit = shape.full(ArrayType(tuple(sizes), BOOL), True)
     for number, axis in enumerate(compared):
         index = ew.cast(indices[axis], dtypes.promote_types(indices[axis].dtype, INT32))
-        equal = arranged(index, labels, every, sizes) == shape.iota(sizes, axis, index.dtype)
+        equal = arranged(shape.reshape(index, grid), labels, every, sizes) == shape.iota(
+            sizes, axis, index.dtype
+        )
         hit = hit & equal if number else equal
+    updates = shape.reshape(updates, (*grid, *updates.shape[rank:]))
     values = arranged(updates, [*labels, *range(len(indices), x.ndim)], every, sizes)
     if combine == "set":
-        return ew.select(shape.reshape(hit, x.shape), shape.reshape(values, x.shape), x)
+        return ew.select(hit, values, x)
     reduction = REDUCTIONS[combine]
     terms = ew.select(hit, values, scalar(reduction.identity(x.dtype), x.dtype))
-    total = (
-        shape.reshape(terms, x.shape)
-        if count == 1
-        else reduction.over(terms, range(x.ndim, len(sizes)))
-    )
+    total = reduction.over(terms, range(x.ndim, len(sizes)))
     return total if combine == "add" and s.uniform(x) == 0 else reduction.combine.bind(x, total)
 
 

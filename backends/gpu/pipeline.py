@@ -15,21 +15,33 @@ from genesis_fn.backends.compiler.memory import Place, Plan, plan_memory
 from genesis_fn.backends.compiler.schedule import schedule
 from genesis_fn.backends.compiler.simplify import BASIC, combined, simplify
 from genesis_fn.backends.report import KernelReport, summarize
+from genesis_fn.primitives.collectives import Collective
 from genesis_fn.primitives.control import barrier_p, callback_p, effect_p, switch_p
 from genesis_fn.primitives.core import ArrayType, Program, Var, error
 from genesis_fn.primitives.core.dtypes import BOOL
 
 from .blocking import Blocked, blocked
 from .chip import Chip
-from .commands import ERROR_SLOT, Branch, Command, HostCall, Launch, Repeat, Source, relocated
+from .commands import (
+    ERROR_SLOT,
+    Branch,
+    Command,
+    Exchange,
+    HostCall,
+    Launch,
+    Repeat,
+    Source,
+    relocated,
+)
 from .emit import ERRORS, emit
 from .legalize import LEGALIZE
 from .sorting import SORTING
 from .target import REPEAT, GpuTarget
+from .wide_dots import WIDE_DOTS
 from .workload import footprint
 
-REWRITES = combined(ALGEBRA, LEGALIZE, SORTING, HOISTING, BASIC)
-SHORT = 4.5  # microseconds: kernels under this share a launch with their like
+REWRITES = combined(ALGEBRA, WIDE_DOTS, LEGALIZE, SORTING, HOISTING, BASIC)
+SHORT = 4.0  # microseconds: kernels under this share a launch with their like
 MOST_PACKED = 16
 
 
@@ -103,7 +115,8 @@ class Pipeline:
             return [self.compile(self.simplified(eq.params["body"]), state, in_place=True)]
         if eq.primitive is switch_p:
             return [self.compile(branch) for branch in eq.params["branches"]]
-        if eq.primitive not in (barrier_p, callback_p, effect_p):
+        on_host = eq.primitive in (barrier_p, callback_p, effect_p)
+        if not (on_host or isinstance(eq.primitive, Collective)):
             raise error(
                 NotImplementedError,
                 eq.primitive.name,
@@ -124,6 +137,9 @@ class Pipeline:
         if eq.primitive is switch_p:
             branches = [relocated(body.commands, reads[1:] + writes) for body in bodies]
             return Branch(reads[:1], [eq.inputs[0].type], report, bodies=branches)
+        if isinstance(eq.primitive, Collective):
+            types = [eq.inputs[0].type, eq.outputs[0].type]
+            return Exchange(reads + writes, types, report, eq.primitive, eq.params["axis"].world)
         return HostCall(
             reads + writes, [atom.type for atom in (*eq.inputs, *eq.outputs)], report, eq
         )
@@ -151,7 +167,8 @@ class Pipeline:
         start = ["ops.start()", "block = tl.program_id(0)"]
         text = "\n\n".join([*functions, _function("kernel", len(buffers), start + lines)])
         warps, stages = max(k.tiling.warps for k in kernels), max(k.tiling.stages for k in kernels)
-        source = Source(text, tuple(var.type.dtype for var in buffers), warps, stages)
+        warpgroups = all(dot.warpgroups for k in kernels for dot, _ in k.workload.dots)
+        source = Source(text, tuple(var.type.dtype for var in buffers), warps, stages, warpgroups)
         places = [Place(ERROR_SLOT) if var is ERRORS else plan.places[var] for var in buffers]
         written = [n for n, var in enumerate(buffers) if any(var in k.writes for k in kernels)]
         return Launch(

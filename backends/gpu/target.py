@@ -10,6 +10,7 @@ from genesis_fn.backends.compiler.kernel import Kernel
 from genesis_fn.backends.compiler.lower import folded_sizes, is_unrolled, lowers
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape
+from genesis_fn.primitives.collectives import Collective
 from genesis_fn.primitives.control import scan_p
 from genesis_fn.primitives.core import (
     Array,
@@ -25,8 +26,8 @@ from genesis_fn.primitives.dot import dot_p
 from genesis_fn.primitives.indexing import dynamic_slice, dynamic_update_slice
 from genesis_fn.primitives.reduce import reduce_max
 
-from . import chip as rates
 from .chip import Chip
+from .cost import RATES
 from .tiling import best_tilings
 from .workload import ASSUMED_ITERATIONS, axis_groups, describe
 
@@ -37,8 +38,11 @@ REPEAT = Primitive(
 )
 
 
+STEP = 2.0  # microseconds that each kernel in a loop of kernels takes at the least
+
+
 class GpuTarget:
-    hidden_seconds = rates.LAUNCH * 1e-6
+    hidden_seconds = 0.5e-6
 
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
@@ -55,19 +59,20 @@ class GpuTarget:
         return best_tilings(load, self.chip)[0].microseconds * 1e-6
 
     def updated_operands(self, eq: Equation) -> int:
-        return len(eq.outputs) if eq.primitive is REPEAT else 0
+        in_place = isinstance(eq.primitive, Collective) and eq.primitive.in_place
+        return len(eq.outputs) if in_place or eq.primitive is REPEAT else 0
 
     def loop_seconds(self, eq: Equation) -> float:
-        microseconds = 3 * rates.LAUNCH
+        microseconds = 3 * STEP
         for inner in eq.params["body"].equations:
             if inner.primitive in LOOPS:
                 microseconds += self.loop_seconds(inner) * 1e6
             elif inner.primitive not in VIEWS and inner.outputs:
                 size = inner.outputs[0].type.size
-                microseconds += size / 2e6 + (not is_unrolled(inner)) * rates.LAUNCH
+                microseconds += size / 2e6 + (not is_unrolled(inner)) * STEP
                 if inner.primitive is dot_p:
                     flops = 2 * size * math.prod(folded_sizes(inner))
-                    microseconds += flops / (self.chip.processors * rates.TENSOR_FLOPS["float32"])
+                    microseconds += flops / (self.chip.processors * RATES.float32_flops)
         return float(eq.params.get("length", ASSUMED_ITERATIONS) * microseconds * 1e-6)
 
     def as_steps(self, eq: Equation) -> Program:

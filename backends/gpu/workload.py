@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 from genesis_fn.backends.compiler import index as ix
 from genesis_fn.backends.compiler.build import weight
 from genesis_fn.backends.compiler.kernel import Kernel
-from genesis_fn.backends.compiler.nodes import FOLDS, INDEX_OPS, Node, ordered, postorder
+from genesis_fn.backends.compiler.nodes import FOLDS, INDEX_OPS, Node, axes_of, ordered, postorder
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core.dtypes import HALVES
 
+from .wide_dots import LaidOut
+
 Groups = tuple[int, ...]
+HELD_ROW = 4096
 ASSUMED_ITERATIONS = 64  # of a `while`
 
 
@@ -49,6 +52,7 @@ class Dot(NamedTuple):
     inner: Groups
     unit: str
     computed: tuple[bool, bool]  # for each operand, whether it is more than a load
+    warpgroups: bool = True
 
 
 class Workload(NamedTuple):
@@ -61,6 +65,11 @@ class Workload(NamedTuple):
     nesting: frozenset[tuple[int, int]]  # a loop over the first must enclose one over the second
     traffic: int
     background: bool
+    masked: Groups = ()  # a mask on positions relates these, so a loop may skip about half its steps
+
+    @property
+    def sequential(self) -> bool:
+        return any(extent.steps > 1 for extent, _ in self.work)
 
 
 def _accesses(nodes: Iterable[Node]) -> list[Node]:
@@ -80,9 +89,23 @@ def _innermost(access: Node) -> Node | None:
     return best if best is not None and ix.stride(address, best) <= 16 else None
 
 
+def _masks(nodes: Iterable[Node]) -> list[Node]:
+    """The conditions on positions that selects depend on."""
+    conditions = [node.args[0] for node in nodes if node.applies(ew.select_p)]
+    found = []
+    while conditions:
+        node = conditions.pop()
+        if node.op == "nonnegative":
+            found.append(node)
+        elif node.op == "all" or node.applies(ew.or_p, ew.not_p):
+            conditions += set(node.args)
+    return found
+
+
 def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
     """The groups, and the axes within each, from the outermost in memory to the innermost."""
     accesses, dots = _accesses(nodes), sum(node.op == "dot" for node in nodes)
+    masks = set(_masks(nodes) if dots > 1 else ())
     roles: dict[Node, list[Any]] = defaultdict(list)
     for number, node in enumerate(nodes):
         parts: Sequence[Iterable[Node]] = ()
@@ -94,8 +117,8 @@ def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
             parts = [node.axes]
         elif node.op == "rename":
             parts = [arg.axes for arg in node.args[1:]]
-        elif dots > 1 and node.applies(ew.select_p):
-            parts = [c.axes for c in postorder(node.args[:1]) if c.op == "nonnegative"]
+        elif node in masks:
+            parts = [node.axes]
         for part, axes in enumerate(parts):
             for axis in axes:
                 roles[axis].append((number, part))
@@ -177,6 +200,8 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
 
     folded = {g for node in folds for g in among(node.attr.axes)}
     whole = {g for node in folds if node.attr.recomputed for g in among(node.attr.axes)}
+    whole.update(among(kernel.on_chip))
+    contiguous = _innermost(_accesses(nodes)[0]) if not has_loop else None
     for node in nodes:
         if node.op == "rename":
             whole.update(number[axis] for axis in node.args[1:])
@@ -188,6 +213,14 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         if g in folded and g not in whole:
             axis, level = axes[0], pass_numbers(nodes, axes[0])
             passes[g] = _pass_counts(nodes, axis, level)
+            # Reading a short row again in each pass measures slower than holding it.
+            if (
+                passes[g]
+                and contiguous in axes
+                and math.prod(a.size for a in axes) <= HELD_ROW
+                and all(node.op != "dot" for node in folds)
+            ):
+                whole.add(g)
             waits = (n for n in nodes if axis in n.axes and (level[n] or n.op == "running"))
             if not has_loop and next(waits, None) is None:
                 first_folds, statements = first_half(kernel, axis)
@@ -233,15 +266,10 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         elif node.op == "dot":
             x, y, inner_axes = node.args[0], node.args[1], node.attr.axes
             sides = among(x.axes - y.axes - inner_axes), among(y.axes - x.axes - inner_axes)
-            dots[
-                Dot(
-                    where,
-                    *sides,
-                    among(inner_axes),
-                    dot_unit(node),
-                    (x.op != "load", y.op != "load"),
-                )
-            ] += 1
+            unit, computed = dot_unit(node), (x.op != "load", y.op != "load")
+            # In a sequential loop, the weights are laid out once, before it.
+            warpgroups = unit == "half" or has_loop or isinstance(node.attr.precision, LaidOut)
+            dots[Dot(where, *sides, among(inner_axes), unit, computed, warpgroups)] += 1
 
     order = postorder([*folds, *kernel.statements])  # as they are emitted: loops come first
     last_use = {arg: node for node in order for arg in node.args}
@@ -275,4 +303,5 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         ),
         sum(min(size, buffer.type.nbytes) for buffer, size in moved.items()),
         kernel.background,
+        among(axes_of(c for c in _masks(nodes) if len(among(c.axes)) > 1)) if dots else (),
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from genesis_fn.primitives.collectives import Collective
 from genesis_fn.primitives.control import callback_p, effect_p
 from genesis_fn.primitives.core import (
     Array,
@@ -188,6 +189,8 @@ class _Body:
             got = f"the op {primitive.name!r} at {eq.source}; give it an expand rule"
             if primitive in (callback_p, effect_p):
                 got = f"a callback or debug.print at {eq.source}, which is Python code"
+            elif isinstance(primitive, Collective):
+                got = f"{primitive.name} at {eq.source}, which needs the other ranks"
             raise error(TypeError, "export.save", "ops that a file can hold", got)
         expand = partial(primitive.expand, **eq.params)
         types = [atom.type for atom in eq.inputs]

@@ -97,6 +97,7 @@ from .elementwise import (
 )
 from .ordering import cumlogsumexp, cummax, cummin, cumprod, cumsum, sort, sort_key_val, top_k
 from .padding import pad, padtype_to_pads
+from .parallel import all_gather, axis_index, axis_size, pmax, pmean, pmin, psum, psum_scatter
 from .reductions import reduce, reduce_window
 from .shapes import (
     broadcast,
@@ -132,12 +133,15 @@ __all__ = [
     "acos",
     "acosh",
     "add",
+    "all_gather",
     "asin",
     "asinh",
     "associative_scan",
     "atan",
     "atan2",
     "atanh",
+    "axis_index",
+    "axis_size",
     "batch_matmul",
     "bitcast_convert_type",
     "bitwise_and",
@@ -211,8 +215,13 @@ __all__ = [
     "nextafter",
     "pad",
     "padtype_to_pads",
+    "pmax",
+    "pmean",
+    "pmin",
     "population_count",
     "pow",
+    "psum",
+    "psum_scatter",
     "real",
     "reciprocal",
     "reduce",

@@ -21,7 +21,7 @@ def bfloat16() -> DType:
     """Loaded on first use: importing ml_dtypes takes longer than importing all the rest."""
     import ml_dtypes
 
-    dtype = np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
     INEXACT.add(dtype)
     HALVES.add(dtype)
     KIND[dtype] = "f"

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from .array import Array
+    from .axes import Axis
     from .concrete import Device
     from .errors import Source
     from .trace import Trace
@@ -23,11 +25,13 @@ class Settings(NamedTuple):
     precision: str = "float32"
     jit_disabled: bool = False
     debug_nans: bool = DEBUG
+    axes: tuple[Axis, ...] = ()
 
 
 class _State(threading.local):
     trace: Trace  # the class holds the eager trace, so every thread starts there
     settings = Settings()
+    axis_indices: tuple[Array, ...] = ()  # this member's number along each of `settings.axes`
     source: Source | None = None  # set while ops are replayed on behalf of an earlier line
 
 

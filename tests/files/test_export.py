@@ -245,7 +245,8 @@ def test_validate_finds_a_program_that_changed(path, monkeypatch, capsys):
 
 
 def test_every_op_of_the_library_has_a_place_in_the_format():
-    assert builtins().keys() - PARAMS.keys() == {"callback", "effect"}
+    collectives = {"psum", "pmax", "pmin", "all_gather", "psum_scatter"}
+    assert builtins().keys() - PARAMS.keys() == {"callback", "effect", *collectives}
     assert PARAMS.keys() <= builtins().keys()
 
 
