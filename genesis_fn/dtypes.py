@@ -15,7 +15,7 @@ __all__ = [
 
 def __getattr__(name: str) -> type:
     if name == "bfloat16":  # slow to load, and `random` needs only the rest of this module
-        return numpy_dtype(name).type  # type: ignore[no-any-return]
+        return numpy_dtype(name).type
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

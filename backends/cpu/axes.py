@@ -103,7 +103,8 @@ def with_lanes(program: Program) -> Program:
         eq = made.get(index)  # type: ignore[arg-type]
         if eq and eq.primitive is shape.broadcast_p and eq.params["axes"] == (axis,):
             eq = made.get(eq.inputs[0])  # type: ignore[arg-type]
-        return eq is not None and eq.primitive is shape.iota_p and index.type.ndim > axis
+        fits = index.type.ndim > axis and index.type.dtype.itemsize >= 4
+        return fits and eq is not None and eq.primitive is shape.iota_p
 
     def rewritten(eq: Equation) -> Equation:
         source = made.get(eq.inputs[0]) if eq.primitive is indexing.scatter_p else None  # type: ignore[arg-type]

@@ -54,9 +54,9 @@ def _switch(block: Block, eq: Equation, /, *, branches: Sequence[Program]) -> No
     targets = []
     for var in eq.outputs:
         fitting = [view for view in spares if view.type == var.type]
-        if fitting:
-            spares.remove(view := min(fitting, key=lambda view: view != block.wishes.get(var)))
-        targets.append(block.bind(var, view) if fitting else block.new(var))
+        if place := min(fitting, key=lambda view: view != block.wishes.get(var), default=None):
+            spares.remove(place)
+        targets.append(block.bind(var, place) if place else block.new(var))
     chosen = writer.integer(f"int({writer.name(block[index])})").name
     for number, branch in enumerate(branches):
         with writer.suite(f"if {chosen} == {number}"):

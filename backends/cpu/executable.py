@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from genesis_fn.backends import observe
+from genesis_fn.backends.collectives.buckets import with_buckets
 from genesis_fn.backends.report import Explanation
 from genesis_fn.primitives.core import Array, ArrayType, Atom, HostArray, Program
 
@@ -41,7 +42,8 @@ def _pair_with_donated(program: Program, donated: Sequence[int]) -> dict[int, in
 
 class CpuExecutable:
     def __init__(self, program: Program, donated: frozenset[int]) -> None:
-        program = tiled(simplified(program))
+        program, self.meet_ranks = with_buckets(simplified(program), simplified)
+        program = tiled(program)
         # Arrays are immutable, so an input that is returned, or a repeated result, is shared.
         slots: dict[Atom, int] = {var: n for n, var in enumerate(program.inputs)}
         computed = tuple(atom for atom in dict.fromkeys(program.outputs) if atom not in slots)
@@ -67,6 +69,8 @@ class CpuExecutable:
         return self._listing(timed=True).module()
 
     def __call__(self, args: Sequence[Any]) -> list[Array]:
+        if self.meet_ranks:
+            self.meet_ranks()
         shared = self._shared(args) if self.overwritten else ()
         arrays = [np.asarray(x.data, None, "C") for x in args]
         for position in shared:

@@ -37,12 +37,7 @@ def fold(block: Block, combine: Primitive, out: View, x: View, axes: Sequence[in
     by_blas = combine is ew.add_p and x.dtype in INEXACT and len(folded) == 1
     if count <= 2 or (count <= TINY_AXIS and out.size > 64) or (short_runs and not by_blas):
         moved = x.transposed([*folded, *kept])
-        total, *terms = (
-            moved.sliced(at, moved.shape, [1] * len(x.shape)).transposed(
-                range(len(at), len(x.shape))
-            )
-            for at in np.ndindex(*sizes)
-        )
+        total, *terms = map(moved.at, np.ndindex(*sizes))
         for term in terms:
             writer.apply(ufunc, out, total, term)
             total = out
@@ -69,8 +64,7 @@ def _float_sum(block: Block, out: View, x: View, axes: Sequence[int]) -> None:
         blocks = x.restrided((count, SUM_BLOCK, *out.shape), (x.strides[0] * SUM_BLOCK, *x.strides))
         fold(block, ew.add_p, parts.part(0, 0, count), blocks, [1])
         if rest:
-            last = parts.part(0, count, 1).transposed(range(1, len(x.shape)))
-            fold(block, ew.add_p, last, x.part(0, length - rest, rest), [0])
+            fold(block, ew.add_p, parts.at([count]), x.part(0, length - rest, rest), [0])
         return fold(block, ew.add_p, out, parts, [0])
     if length <= LONGEST_BLAS_SUM and x.dtype.kind == "f" and _suits_blas(rows):
         ones = block.writer.constant(np.ones(length, x.dtype))
@@ -88,11 +82,8 @@ def _reduction(block: Block, eq: Equation, /, *, axes: Sequence[int]) -> None:
 
 
 def _suits_blas(matrices: View) -> bool:
-    (m, n), (down, across), item = (
-        matrices.shape[-2:],
-        matrices.strides[-2:],
-        matrices.dtype.itemsize,
-    )
+    (m, n), (down, across) = matrices.shape[-2:], matrices.strides[-2:]
+    item = matrices.dtype.itemsize
     if 1 in (m, n):
         return m == n or down + across > 0
     return (across == item and down >= n * item) or (down == item and across >= m * item)

@@ -94,12 +94,10 @@ def _overlap_add(block: Block, eq: Equation, /, *, spec: Windows, shape: Shape) 
     axes = range(len(shape))
     out = block.new(eq.outputs[0], [axis for axis in x.order if axis in axes])
     block.writer.fill(out, 0)
+    offsets_first = [*range(len(shape), len(x.shape)), *axes]
+    totals, terms = (v.transposed(offsets_first) for v in (_windows(out, x.shape, spec=spec), x))
     for offset in np.ndindex(*sizes):
-        total, term = (
-            view.sliced([0] * len(shape) + list(offset), x.shape[: len(shape)], [1] * len(shape))
-            for view in (_windows(out, x.shape, spec=spec), x)
-        )
-        block.writer.apply(np.add, total, total, term)
+        block.writer.apply(np.add, totals.at(offset), totals.at(offset), terms.at(offset))
     return None
 
 

@@ -50,7 +50,7 @@ class _Workspace:
             raw = np.empty(module.arena_bytes + ALIGNMENT, np.uint8)
             arena = raw[-raw.ctypes.data % ALIGNMENT :][: module.arena_bytes]
             self.arena, self.sized_for = arena, id(module)
-        names = module.globals | {"arena": arena}
+        names: dict[str, Any] = module.globals | {"arena": arena}
         exec(module.code, names)
         run = self.functions[id(module)] = names.pop("run")  # popped, so that there is no cycle
         weakref.finalize(module, _forget, weakref.ref(self), id(module))

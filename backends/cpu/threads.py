@@ -73,11 +73,12 @@ def spread(
     """Run `count` tiles, on one thread for each row of `rooms`. A free thread takes the next."""
     tiles, helpers = iter(range(count)), []
     with suppress(RuntimeError):  # no thread can start once the interpreter is shutting down
-        for room in rooms[1:]:
+        for room in rooms[1 : min(ONE_BLAS_THREAD.usual, default=None)]:
             helpers.append(_pool().submit(QUIET.copy().run, kernel, room, tiles))
     try:
         kernel(rooms[0], tiles)
     finally:
+        list(tiles)  # after an error, no more are begun
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
     for helper in started:

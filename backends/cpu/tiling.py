@@ -27,7 +27,8 @@ REACH = 100  # ops that a region looks past for its next member, which keeps thi
 OVERHEAD, OVERHEAD_OF_TWO = 0.06, 0.25  # the share of a region's time that tiles may add
 
 
-class Tiles(NamedTuple):
+@dataclass(eq=False)
+class Tiles:
     """`body` run on one part after another of its operands, each cut along one axis or whole."""
 
     body: Program  # with the shapes of the whole arrays

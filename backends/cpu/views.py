@@ -106,6 +106,11 @@ class View:
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
         return self.restrided(shape, self.strides, start * self.strides[axis])
 
+    def at(self, index: Sequence[int]) -> "View":
+        """What an index into the leading axes picks."""
+        shift = sum(i * stride for i, stride in zip(index, self.strides))
+        return self.restrided(self.shape[len(index) :], self.strides[len(index) :], shift)
+
     def row(self, position: Anchor) -> "View":
         return self.transposed(range(1, len(self.shape))).moved(position, self.strides[0])
 

@@ -91,17 +91,15 @@ class Writer:
             name = self.refer(np.array(value, order="C"), "c")
             root = Anchor(name, self.top.serial, "", self.top.lines)
             self._constants[key] = self.whole(root, type := ArrayType(value.shape, value.dtype))
-            shown = (
-                np.array2string(value.ravel(), threshold=4, edgeitems=2) if type.shape else value
-            )
-            self.definitions.append(f"# {name}: {type} = {shown!s}")
+            shown = np.array2string(value, threshold=4, edgeitems=2).replace("\n", "")
+            self.definitions.append(f"# {name}: {type} = {shown}")
         return self._constants[key]
 
     def refer(self, value: Any, prefix: str = "f") -> str:
         """A global that holds `value`."""
         if id(value) not in self._names:
-            name = getattr(value, "__name__", "")
-            from_numpy = isinstance(name, str) and vars(np).get(name) is value
+            name = value.__name__ if isinstance(value, np.ufunc) or value is np.where else ""
+            from_numpy = vars(np).get(name) is value
             self._names[id(value)] = name = name if from_numpy else self.fresh(prefix)
             self.globals[name] = value
         return self._names[id(value)]
@@ -133,17 +131,15 @@ class Writer:
 
     def expression(self, function: Any, *args: View | str) -> str:
         names = (arg if isinstance(arg, str) else self.name(arg) for arg in args)
-        return (
-            f"{function if isinstance(function, str) else self.refer(function)}({', '.join(names)})"
-        )
+        callee = function if isinstance(function, str) else self.refer(function)
+        return f"{callee}({', '.join(names)})"
 
     def _flat_names(self, out: View, operands: Sequence[View]) -> list[str]:
         """Names with as few axes as can be, which puts NumPy on its fastest path."""
         order = out.order
         out, *operands = coalesced([x.transposed(order) for x in (out, *operands)])
-        return [self.name(x if any(x.strides) else x.transposed(())) for x in operands] + [
-            self.name(out)
-        ]
+        operands = [x if any(x.strides) else x.transposed(()) for x in operands]
+        return [self.name(x) for x in (*operands, out)]
 
     def apply(self, ufunc: Any, out: View, *operands: View) -> None:
         *names, result = self._flat_names(out, operands)
@@ -160,12 +156,8 @@ class Writer:
         count, rest = divmod(out.shape[axis], STRIP)
         with self.suite(f"for {(name := self.fresh('strip'))} in range({count})"):
             strip = self.anchor(name)
-            self._assign(
-                *(
-                    x.part(axis, 0, STRIP).moved(strip, STRIP * x.strides[axis])
-                    for x in (out, source)
-                )
-            )
+            parts = [x.part(axis, 0, STRIP) for x in (out, source)]
+            self._assign(*(x.moved(strip, STRIP * x.strides[axis]) for x in parts))
         self.copy(*(x.part(axis, count * STRIP, rest) for x in (out, source)))
 
     def _assign(self, out: View, source: View) -> None:

@@ -1,6 +1,7 @@
 """What a caller may count on: index errors, donation, threads, interrupts and forks."""
 
 import contextlib
+import inspect
 import itertools
 import multiprocessing
 import sys
@@ -144,11 +145,11 @@ def interrupted_at(call):
 
     def hook(frame, event, _):
         ours = frame.f_globals.get("__name__", "").startswith("genesis_fn")
-        is_plain = not frame.f_code.co_name.startswith("__") and not frame.f_code.co_flags & 0x20
-        # Python itself loses an interrupt that arrives in a finaliser or while a block is left.
-        if event == "call" and ours and is_plain and "forget" not in frame.f_code.co_name:
-            if next(calls) == call:
-                raise KeyboardInterrupt
+        # No Python code can guard the moment at which a finaliser or a block's exit begins.
+        name, is_generator = frame.f_code.co_name, frame.f_code.co_flags & inspect.CO_GENERATOR
+        cleans_up = name in ("__exit__", "delete", "forget", "_forget") or is_generator
+        if event == "call" and ours and not cleans_up and next(calls) == call:
+            raise KeyboardInterrupt
 
     sys.setprofile(hook)
     try:
@@ -199,9 +200,9 @@ def test_forked_workers_do_not_break_the_parent(device):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_worker_is_told_that_the_gpu_is_its_parents(gpu):
     x = double(X)
-    with multiprocessing.get_context("fork").Pool(1) as workers:
-        with pytest.raises(RuntimeError, match="spawn"):
-            workers.apply_async(gf.device_put, (X, "gpu")).get(30)
+    fork = multiprocessing.get_context("fork")
+    with fork.Pool(1) as workers, pytest.raises(RuntimeError, match="spawn"):
+        workers.apply_async(gf.device_put, (X, "gpu")).get(30)
     same(x, 2 * X)
 
 
