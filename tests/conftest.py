@@ -37,3 +37,25 @@ def present_platforms():
 def device(request):
     with gf.default_device(request.param):
         yield gf.devices(request.param)[0]
+
+
+@pytest.fixture
+def accelerator():
+    """The GPU runtime: on the GPU, or else on the interpreter."""
+    try:
+        (device,) = gf.devices("gpu")
+    except RuntimeError:
+        (device,) = gf.devices("interpreter")
+    with gf.default_device(device):
+        yield device
+
+
+@pytest.fixture
+def gpu():
+    try:
+        (device,) = gf.devices("gpu")
+    except RuntimeError as reason:
+        pytest.skip(str(reason))
+    with gf.default_device(device):
+        yield device
+    gf.memory.release(device)

@@ -5,30 +5,6 @@ import textwrap
 
 import pytest
 
-import genesis_fn as gf
-
-
-@pytest.fixture
-def accelerator():
-    """The GPU runtime: on the GPU, or else on the interpreter."""
-    try:
-        (device,) = gf.devices("gpu")
-    except RuntimeError:
-        (device,) = gf.devices("interpreter")
-    with gf.default_device(device):
-        yield device
-
-
-@pytest.fixture
-def gpu():
-    try:
-        (device,) = gf.devices("gpu")
-    except RuntimeError as reason:
-        pytest.skip(str(reason))
-    with gf.default_device(device):
-        yield device
-    gf.memory.release(device)
-
 
 @pytest.fixture
 def python(tmp_path):
