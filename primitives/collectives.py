@@ -92,8 +92,8 @@ class Collective(Primitive):
         x, *lane = args
         if any(batched[1:]):
             return [self.across(x if batched[0] else add_batch(x, axis.size))], [self.scatters]
-        (y,) = self.bind_all(move_axis(x, 0, self.scatters), *lane, axis=axis)
-        return [move_axis(y, self.gathers, 0)], [True]
+        (y,) = self.bind_all(move_axis(x, 0, int(self.scatters)), *lane, axis=axis)
+        return [move_axis(y, int(self.gathers), 0)], [True]
 
     def _share(self, x: Array, out: Array, *lane: Array, axis: Axis) -> Array:
         """How much of an extremum is this member's. Ties share it equally, as in `max`."""
