@@ -99,6 +99,22 @@ def in_a_branch(lib, x):
 
 
 @case
+def beside_a_branch_that_no_member_takes(lib, x):
+    def never(x):
+        return lib.lax.psum(lib.numpy.sqrt(-1 - x * x), "i")
+
+    return lib.lax.cond(x[0, 0] > 99, never, lambda x: lib.lax.pmean(x * x, "i") * x, x)
+
+
+@case
+def in_a_while_loop(lib, x):
+    def is_large(y):
+        return lib.lax.psum((y * y).sum(), "i") > 1
+
+    return lib.lax.while_loop(is_large, lambda y: (y + lib.lax.pmean(y, "i")) / 4, x)
+
+
+@case
 def in_jit_and_checkpoint(lib, x):
     return lib.checkpoint(lib.jit(lambda x: lib.lax.pmean(x * x, "i") * x))(x)
 

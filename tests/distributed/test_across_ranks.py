@@ -53,7 +53,17 @@ def test_the_example_resumes_at_another_world_size(tmp_path):
     (tmp_path / "text").write_text(train_gpt.help_topics()[:20_000], encoding="utf-8")
 
     def train(ranks, name):
-        options = ["--size", "tiny", "--passes", "0.5", "--seconds", "1e6", "--sample", "5", "--checkpoint"]
+        options = [
+            "--size",
+            "tiny",
+            "--passes",
+            "0.5",
+            "--seconds",
+            "1e6",
+            "--sample",
+            "5",
+            "--checkpoint",
+        ]
         status, output = launch(
             ranks, train_gpt.__file__, tmp_path / "text", *options, tmp_path / name
         )

@@ -59,5 +59,5 @@ def test_small_collectives_share_a_bucket_unless_one_needs_another():
 
 
 def test_a_file_cannot_hold_an_exchange(tmp_path):
-    with pytest.raises(TypeError, match="psum at .* needs the other ranks"):
+    with pytest.raises(TypeError, match=r"psum at .* needs the other ranks"):
         gf.export.save(tmp_path / "f", spmd(lambda x: lax.psum(x, "i"), "i"), np.ones(3))

@@ -28,7 +28,16 @@ def named(function, lib=gf, **options):
     return lib.vmap(function, axis_name="i", **options)
 
 
-@pytest.mark.parametrize("name", sorted(CASES.keys() - {"pmax_and_pmin"}))
+# JAX raises for these, or gives NaN; the tests after this one check them.
+BEYOND_JAX = [
+    "pmax_and_pmin",
+    "under_another_vmap",
+    "in_a_while_loop",
+    "beside_a_branch_that_no_member_takes",
+]
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - BEYOND_JAX))
 def test_values_and_derivatives_are_jaxs(name):
     jax, forward_mode = pytest.importorskip("jax"), name != "in_a_custom_rule"
 
@@ -40,6 +49,36 @@ def test_values_and_derivatives_are_jaxs(name):
     expected = jax.jit(inside_and_outside(jax))(X)
     assert_close(inside_and_outside(gf)(jnp.asarray(X)), expected)
     assert_close(gf.jit(inside_and_outside(gf))(X), expected)
+
+
+@pytest.mark.parametrize("name", BEYOND_JAX)
+def test_derivatives_inside_and_outside_are_the_numerical_ones(name):
+    x, weights = X.astype(np.float64), jnp.arange(1.0, 5.0)
+    mapped = named(lambda x: CASES[name](gf, x))
+    check_grads(mapped, (x,), order=1)
+    outside = gf.grad(lambda x: jnp.sin(mapped(x)).sum((1, 2)) @ weights)(x)
+    assert_close(named(with_derivatives(name))(x)[-1], outside)
+
+
+def test_another_vmap_leaves_the_named_axis_alone():
+    gathered = (X.sum(0) * X[:, 0]).T
+    got = named(lambda x: CASES["under_another_vmap"](gf, x))(X)
+    assert_close(got, np.broadcast_to(gathered + X.sum(0).T, (4, 3, 4)))
+
+
+def test_lanes_that_skip_a_branch_or_a_step_still_give_their_own_operands():
+    def branch(x):
+        return lax.cond(x[0, 0] > 0, lambda: lax.psum(x * x, "i") * x, lambda: x)
+
+    def loop(x):
+        return lax.fori_loop(0, lax.axis_index("i"), lambda _, y: lax.pmean(y * y, "i"), x)
+
+    x = looped = X.astype(np.float64)
+    for step in range(3):
+        looped = np.where(np.arange(4)[:, None, None] > step, (looped**2).mean(0), looped)
+    assert_close(named(branch)(x), np.where(x[:, :1, :1] > 0, (x * x).sum(0) * x, x))
+    assert_close(named(loop)(x), looped)
+    check_grads(lambda x: named(branch)(x) + named(loop)(x), (x,), order=1)
 
 
 def test_extrema_have_the_derivatives_of_max_and_min():

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from genesis_fn.primitives import elementwise as ew
+from genesis_fn.primitives.collectives import Collective
 from genesis_fn.primitives.control import callback_p, while_p
 from genesis_fn.primitives.core import Array, Equation, Params, Primitive, Program
 from genesis_fn.primitives.core.dtypes import INEXACT, INT32
@@ -59,6 +60,16 @@ def ends_masks(program: Program) -> bool:
         and any(var.type.dtype in INEXACT for var in eq.outputs)
         for eq in program.equations
     )
+
+
+def joins_members(program: Program) -> bool:
+    """Whether it has a collective, through which an inactive lane's values reach active ones."""
+
+    def joins(eq: Equation) -> bool:
+        nested = Program.within(eq.params)
+        return isinstance(eq.primitive, Collective) or any(map(joins_members, nested))
+
+    return derived(program, "joins_members", lambda: any(map(joins, program.equations)))
 
 
 def all_batched(program: Program, args: Sequence[Array], batched: Flags, size: int) -> list[Array]:
@@ -115,10 +126,12 @@ def on_active_lanes(
     def skipped() -> list[Array]:
         return [zeros(t._replace(shape=(size, *t.shape))) for t in program.output_types]
 
-    if can_fail(program):
+    joins = joins_members(program)
+    if joins or can_fail(program):
+        run = plain if joins else borrowing  # in a collective, each lane gives its own operands
         if not maybe_none:
-            return borrowing()
-        return run_switch(ew.cast(any_lane(active), INT32), [skipped, borrowing])  # type: ignore[no-any-return]
+            return run()
+        return run_switch(ew.cast(any_lane(active), INT32), [skipped, run])  # type: ignore[no-any-return]
     if not ends_masks(program):
         return plain()
     # Borrowing ties the lanes together, which is slow, and here only a gradient needs it.
