@@ -1,12 +1,15 @@
 """Train a character-level transformer on a text file, and let it write.
 
-With no file it learns the English of Python's own help topics.
+With no file it learns the English of Python's own help topics. Under `mpiexec -n N`, each rank
+takes a part of every batch.
 """
 
 import argparse
 import math
 import time
 import unicodedata
+import zlib
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import NamedTuple
@@ -20,6 +23,7 @@ from rich.text import Text
 import genesis_fn as gf
 import genesis_fn.numpy as jnp
 from genesis_fn import lax, nn, optim, random
+from genesis_fn.distributed import rank, spmd, world_size
 
 
 class Size(NamedTuple):
@@ -108,12 +112,24 @@ def adam(rate):
     return optim.chain(optim.clip_by_global_norm(1.0), optim.adamw(rate, b2=0.99, weight_decay=0.1))
 
 
+on_each_rank = partial(spmd, axis_name="ranks")
+
+
 @gf.jit(static_argnames="size")
+@on_each_rank
 def train_step(params, state, key, windows, rate, size):
     key, dropout_key = random.split(key)
-    value, grads = gf.value_and_grad(loss)(params, windows, size, dropout_key)
+    dropout_key = random.fold_in(dropout_key, lax.axis_index("ranks"))
+    value, grads = lax.pmean(gf.value_and_grad(loss)(params, windows, size, dropout_key), "ranks")
     updates, state = adam(rate).update(grads, state, params)
     return optim.apply_updates(params, updates), state, key, value
+
+
+@on_each_rank
+def latest(seconds):
+    """Each rank has its own clock, and all must choose the same rate and stop at the same step."""
+    with gf.default_device("cpu"):
+        return float(lax.pmax(seconds, "ranks"))
 
 
 evaluate = gf.jit(loss, static_argnames="size")
@@ -160,15 +176,35 @@ def printable(text, encoding):
 # The run
 
 
-def train(params, key, tokens, split, size, options, console):
+def starting_point(key, tokens, vocabulary, size, path):
+    """All that a run carries on from: what is saved at `path`, if anything is."""
+    init_key, key = random.split(key)
+    params = gf.jit(init_params, static_argnums=(1, 2))(init_key, size, vocabulary)
+    run = {"params": params, "state": adam(size.rate).init(params), "key": key, "steps": 0}
+    run["text"] = f"{zlib.crc32(tokens):08x}"
+    if path is None or not path.exists():
+        return run
+    try:
+        saved = gf.load(path, like=run)
+    except (OSError, TypeError, ValueError) as error:
+        raise SystemExit(f"cannot resume with this text and --size: {error}") from None
+    if saved["text"] != run["text"]:
+        raise SystemExit(f"cannot resume: {path} was trained on another text")
+    return saved
+
+
+def train(run, tokens, split, size, options, console):
     """Train until the time or the passes run out; return the best held-out loss and its weights."""
     windows = np.lib.stride_tricks.sliding_window_view(tokens, size.context + 1)
     held_out = jnp.asarray(windows[split - 1 :: size.context])
     most_steps = max(options.passes * split / (size.batch * size.context), REPORTS)
-    rng, state = np.random.default_rng(0), adam(size.rate).init(params)
+    params, state, key, earlier = run["params"], run["state"], run["key"], int(run["steps"])
+    rng = np.random.default_rng(earlier)
 
     def batch():
-        return windows[rng.integers(split - size.context, size=size.batch)]
+        """Every rank draws the whole batch, so that it does not depend on how many there are."""
+        starts = rng.integers(split - size.context, size=size.batch)
+        return windows[starts[rank() :: world_size()]]
 
     with console.status("Compiling"):
         gf.block_until_ready(train_step(params, state, key, batch(), 0.0, size))
@@ -185,15 +221,18 @@ def train(params, key, tokens, split, size, options, console):
             if steps % 10 == 1:  # reading a value waits for the device, so do it seldom
                 losses.append(float(value))
                 progress.update(task, completed=done, description=f"train {losses[-1]:.3f}")
-            elapsed = time.monotonic() - start
+            elapsed = latest(time.monotonic() - start)
             done = max(elapsed / options.seconds, steps / most_steps)
             if int(done * REPORTS) > reported:
                 reported, score = int(done * REPORTS), float(evaluate(params, held_out, size))
                 best = min(best, (score, params), key=lambda entry: entry[0])
                 console.print(
-                    f"{elapsed:5.1f} s  step {steps:5}  "
+                    f"{elapsed:5.1f} s  step {earlier + steps:5}  "
                     f"train {np.mean(losses[-5:]):.3f}  held-out {score:.3f}"
                 )
+                if options.checkpoint and rank() == 0:  # all ranks hold the same values
+                    now = {"params": params, "state": state, "key": key, "steps": earlier + steps}
+                    gf.save(options.checkpoint, run | now)
     return best
 
 
@@ -211,11 +250,16 @@ def read_options(argv):
     add("--seconds", type=positive, help="most time to train (default: 25 on a GPU, else 60)")
     add("--passes", type=positive, default=40, help="most passes over the text (default: 40)")
     add("--sample", type=positive, default=400, help="characters to write (default: 400)")
+    add("--checkpoint", type=Path, help="file to save to at each report, and to resume from")
     options = parser.parse_args(argv)
 
     on_gpu = gf.default_backend() == "gpu"
     options.size = options.size or ("large" if on_gpu else "small")
     options.seconds = options.seconds or (25 if on_gpu else 60)
+    if (batch := SIZES[options.size].batch) % world_size():
+        parser.error(f"{world_size()} ranks cannot share this --size's batch of {batch} equally")
+    if options.checkpoint and not options.checkpoint.parent.is_dir():
+        parser.error(f"cannot save to {options.checkpoint}: its folder does not exist")
     try:
         text = options.file.read_text(encoding="utf-8-sig") if options.file else help_topics()
     except OSError as error:
@@ -229,21 +273,21 @@ def read_options(argv):
 
 def main(argv=None):
     options, text = read_options(argv)
-    size, console = SIZES[options.size], Console(highlight=False)
+    size, console = SIZES[options.size], Console(highlight=False, quiet=rank() > 0)
     alphabet, tokens = np.unique([ord(c) for c in text], return_inverse=True)
     tokens = tokens.astype(np.int32)
     split = len(text) - min(len(text) // 10, MOST_HELD_OUT) // size.context * size.context
 
-    init_key, train_key, key = random.split(random.key(0), 3)
-    params = gf.jit(init_params, static_argnums=(1, 2))(init_key, size, len(alphabet))
+    train_key, key = random.split(random.key(0))
+    run = starting_point(train_key, tokens, len(alphabet), size, options.checkpoint)
     bigram, trigram = (counting_loss(tokens, split, order) for order in (2, 3))
     console.print(f"{split:,} characters to learn, {len(text) - split:,} held out")
-    console.print(
-        f"{sum(x.size for x in gf.tree.leaves(params)):,} parameters on {gf.devices()[0]}"
-    )
+    count = sum(x.size for x in gf.tree.leaves(run["params"]))
+    ranks = f", on each of {world_size()} ranks" * (world_size() > 1)
+    console.print(f"{count:,} parameters on {gf.devices()[0]}{ranks}")
     console.print(f"To beat: bigram counts {bigram:.3f}, trigram counts {trigram:.3f}")
 
-    score, params = train(params, train_key, tokens, split, size, options, console)
+    score, params = train(run, tokens, split, size, options, console)
 
     window, written = jnp.asarray(tokens[split : split + size.context]), []
     for _ in range(math.ceil(options.sample)):

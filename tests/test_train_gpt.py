@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+import genesis_fn as gf
 from examples import train_gpt
 
 
@@ -60,3 +61,20 @@ def test_a_bad_file_is_named_with_the_cause(content, message, tmp_path, capsys):
         train_gpt.main([str(path)])
     error = capsys.readouterr().err
     assert message in error and str(path) in error
+
+
+def test_a_checkpoint_resumes_only_on_its_own_text_and_size(tmp_path):
+    def train(text, size="tiny", folder=tmp_path):
+        (tmp_path / "text").write_text(text * 400, encoding="utf-8")
+        options = f"--size {size} --passes 1 --sample 1 --checkpoint".split()
+        train_gpt.main([str(tmp_path / "text"), *options, str(folder / "run")])
+        return gf.load(folder / "run")["steps"]
+
+    assert [train("abc"), train("abc")] == [8, 16]
+    with pytest.raises(SystemExit, match="another text"):
+        train("cba")
+    with pytest.raises(SystemExit, match="cannot resume with this text and --size"):
+        train("abc", "small")
+    with pytest.raises(SystemExit):
+        train("abc", folder=tmp_path / "missing")
+    assert gf.load(tmp_path / "run")["steps"] == 16
