@@ -3,10 +3,12 @@
 import atexit
 import hashlib
 import itertools
+import multiprocessing
 import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -39,6 +41,9 @@ class World:
     def broadcast(self, value: Any) -> Any:
         """Rank 0's `value`."""
         return value
+
+    def leave(self) -> None:
+        """Leaving is a step too, so that a rank which leaves early keeps no other waiting."""
 
     def exchange(self, op: Collective, x: NumpyArray) -> NumpyArray:
         return np.array(x[None] if op.gathers else x[0] if op.scatters else x)
@@ -73,7 +78,6 @@ class MpiWorld(World):
             raise error(RuntimeError, "distributed", f"the {launched} ranks launched", got)
         self._share_cores()
         self._report, sys.excepthook = sys.excepthook, self._abort
-        atexit.register(self._finish, os.getpid())
 
     def _share_cores(self) -> None:
         """Otherwise each rank on a machine would start a thread for every core."""
@@ -95,9 +99,8 @@ class MpiWorld(World):
         finally:
             self.mpi.COMM_WORLD.Abort(1)
 
-    def _finish(self, process: int) -> None:
-        """Leaving is a step too, so that a rank which leaves early keeps no other waiting."""
-        if os.getpid() == process and not self.mpi.Is_finalized():
+    def leave(self) -> None:
+        if not self.mpi.Is_finalized():
             try:
                 self.agree(("the end of the script",))
             except MismatchError as failure:
@@ -134,3 +137,14 @@ class MpiWorld(World):
 def world() -> World:
     launched = launched_size()
     return World() if launched == 1 else MpiWorld(launched)
+
+
+def _at_exit(process: int) -> None:
+    """Even a rank that has not started MPI joins now: the others may be waiting in its start."""
+    if os.getpid() == process and multiprocessing.parent_process() is None:
+        with suppress(RuntimeError):  # MPI cannot start here, and so not on the others either
+            world().leave()
+
+
+if launched_size() != 1:
+    atexit.register(_at_exit, os.getpid())

@@ -11,6 +11,7 @@ from collective_cases import CASES, operands, with_derivatives
 import genesis_fn as gf
 import genesis_fn.numpy as jnp
 from genesis_fn import lax, optim
+from genesis_fn.backends.collectives.launcher import local_rank
 from genesis_fn.distributed import MismatchError, rank, spmd, world_size
 
 
@@ -128,6 +129,12 @@ def failure(how, path):
         elif step == 3:
             return
         spmd(lax.psum, "i")(jnp.ones(()), "i")
+
+
+def early_failure():
+    if local_rank() == 1:
+        raise ValueError("no data on this machine")
+    spmd(lax.psum, "i")(jnp.ones(()), "i")
 
 
 if __name__ == "__main__":

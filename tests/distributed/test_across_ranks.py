@@ -49,6 +49,11 @@ def test_one_rank_leaving_ends_the_job_and_the_checkpoint_is_whole(how, message,
     assert saved["step"] in (2, 3) and (np.asarray(saved["weights"]) == saved["step"]).all()
 
 
+def test_a_rank_that_fails_before_it_starts_mpi_keeps_no_other_waiting():
+    status, output = launch(2, PROGRAMS, "early_failure")
+    assert status != 0 and "no data on this machine" in output and "end of the script" in output
+
+
 def test_the_example_resumes_at_another_world_size(tmp_path):
     (tmp_path / "text").write_text(train_gpt.help_topics()[:20_000], encoding="utf-8")
 
