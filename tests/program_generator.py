@@ -78,12 +78,16 @@ def _transform(writer, kind, inner, arguments):
     return lines, name, arguments, None
 
 
-def case(seed):
+def case(seed, featured=None):
+    """`featured` names a step of `Writer` that the results then depend on."""
     with gf.default_device("cpu"):
         writer = Writer(seed)
         random = writer.random
         writer.values.append(writer.argument(writer.shape()))
-        writer.steps(random.choice([2, 3, 5, 8, 8, 12, 16]))
+        writer.steps(2 if featured else random.choice([2, 3, 5, 8, 8, 12, 16]))
+        if featured:
+            getattr(writer, featured)()
+            writer.unary()
     extra = random.sample(writer.values, min(len(writer.values), random.choice([0, 0, 1, 2, 3])))
     last = next(value for value in reversed(writer.values) if value.is_float)
     arguments: list[Argument] = writer.arguments
@@ -167,12 +171,12 @@ def disagreements(case, device="cpu"):
             yield from _slope_disagreements(case, main)
 
 
-def run(device, seeds, show=False):
+def run(device, seeds, show=False, featured=None):
     failed = []
     for seed in seeds:
         program = f"# seed {seed}"
         try:
-            program = case(seed)
+            program = case(seed, featured)
             faults = list(disagreements(program, device))
         except Exception:
             faults = [traceback.format_exc(limit=-6)]
@@ -191,6 +195,7 @@ if __name__ == "__main__":
     parser.add_argument("--start", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--show", action="store_true", help="print the programs that agree too")
+    parser.add_argument("--featured", help="a step that each program has, like long_attention")
     options = parser.parse_args()
     seeds = range(options.start, options.start + options.count)
-    sys.exit(bool(run(options.device, seeds, options.show)))
+    sys.exit(bool(run(options.device, seeds, options.show, options.featured)))

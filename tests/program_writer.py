@@ -365,6 +365,47 @@ class Writer:
         if math.prod(x.shape) * x.shape[0] <= MOST_ELEMENTS:
             self.let(f"jnp.sum(jnp.cos({x}[:, None] - {x}[None]), {self.random.randint(0, 1)})")
 
+    # Steps with large operands, which a program has only when it is asked to feature one
+
+    def mixed_with(self, *shape):
+        """A new float32 array of this shape that depends on the program so far."""
+        x, y = self.argument(shape, "float32"), self.pick()
+        return self.let(f"{x} + jnp.sin({y}.sum()).astype(jnp.float32)")
+
+    def many_pairs(self):
+        draw, width = self.random.randint, self.random.randint(2, 7)
+        x, y = (self.mixed_with(draw(70, 140), width) for _ in "xy")
+        gap = f"({x}[:, None] - {y})"
+        squares = f"jnp.sum({gap} ** 2, -1)"
+        forms = [f"lax.rsqrt(1 + {squares}).mean(1)", f"nn.logsumexp(-{squares}, 0)"]
+        self.let(self.random.choice([*forms, f"{squares}.min(1)", f"jnp.sin({gap}).mean(0)"]))
+
+    def long_attention(self):
+        draw, width = self.random.randint, self.random.choice([16, 20, 32])
+        queries, keys = draw(40, 150), draw(300, 600)
+        q, k, v = (self.mixed_with(n, width) for n in (queries, keys, keys))
+        scores = f"{q} @ {k}.T * 0.3"
+        if self.chance(0.5):
+            scores = f"jnp.where(jnp.tri({queries}, {keys}, {draw(0, 300)}, bool), {scores}, -1e30)"
+        self.let(f"nn.softmax({scores}) @ {v}")
+
+    def long_sum(self):
+        x, y = self.mixed_with(self.random.randint(5000, 9000), 2), self.mixed_with(20)
+        self.let(f"jnp.tanh({x}[:, :1] * {y} + {x}[:, 1:]).mean({self.random.choice([0, None])})")
+
+    def outer_products(self):
+        batch = self.random.randint(4, 20)
+        x, y = (self.mixed_with(batch, self.random.randint(8, 30)) for _ in "xy")
+        outer = f"({x}[:, :, None] * {y}[:, None])"
+        self.let(self.random.choice([f"{outer}.mean(0)", f"({outer} * {outer}).mean((1, 2))"]))
+
+    def convolution(self):
+        draw = self.random.randint
+        x = self.mixed_with(draw(1, 3), draw(1, 9), draw(5, 9), draw(5, 9))
+        w = self.mixed_with(draw(1, 20), x.shape[1], draw(1, 3), draw(1, 3))
+        padding = [(draw(0, 2), draw(0, 2)) for _ in "hw"]
+        self.let(f"lax.conv_general_dilated({x}, {w}, {draw(1, 3), draw(1, 2)}, {padding})")
+
     # Indexing
 
     def gather(self):

@@ -64,7 +64,7 @@ def assert_compiles_right(f, *args):
 
 
 def with_gradients(f, argnums=None):
-    """`f`'s result and its operands' cotangents, for a cotangent that differs from place to place."""
+    """`f`'s result and its operands' cotangents, for a cotangent that is not uniform."""
 
     def both(*args):
         chosen = range(len(args)) if argnums is None else argnums

@@ -1,0 +1,59 @@
+"""The benchmarks' programs, at their GPU sizes, need no more launches or stores than they did."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from compiled import explain, shaped, stored_bytes
+
+import genesis_fn as gf
+from benchmarks import libraries, loops, workloads  # noqa: F401  (they register their programs)
+from benchmarks.registry import WORKLOADS
+
+# At most: launches, and megabytes written.
+LIMITS = {
+    "tiny_call": (1, 0.01),
+    "mlp_step": (11, 12),
+    "small_gpt_step": (62, 110),
+    "gpt2_step": (420, 10_000),
+    "cnn_step": (20, 85),
+    "norm_gelu_grad": (2, 75),
+    "plain_attention_grad": (4, 70),
+    "clipped_example_grads": (14, 13),
+    "pinn_step": (36, 300),
+    "nbody_step": (4, 4),
+    "int8_decode": (33, 16),
+    "ode_fit_step": (16, 70),
+    "gru_step": (16, 200),
+    "hmc_chains": (4, 1),
+    "adaptive_ode": (1, 1),
+    "policy_rollout": (2, 8),
+    "kde_grad": (5, 4),
+    "beam_pinn_step": (68, 340),
+}
+# Only shapes matter, and untouched zeros take neither time nor memory.
+ZEROS = SimpleNamespace(
+    standard_normal=lambda shape, dtype=float: np.zeros(shape, dtype),
+    integers=lambda low, high, shape, dtype=int: np.zeros(shape, dtype),
+    uniform=lambda low, high, shape: np.zeros(shape),
+)
+
+
+def plan(name):
+    workload, library = WORKLOADS[name], libraries.jax_style_library("genesis_fn", "", "cpu")
+    with gf.default_device("cpu"):
+        step, state, data = workload.build(library, ZEROS, **workload.sizes["gpu"])
+    args = gf.tree.map(lambda x: shaped(*x.shape, dtype=x.dtype), (state, *data))
+    with gf.default_matmul_precision("tensorfloat32"):
+        return explain(step, *args, donate_argnums=0)
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_launches_and_stored_bytes(name):
+    explanation, (launches, megabytes) = plan(name), LIMITS[name]
+    assert len(explanation.kernels) <= launches
+    assert stored_bytes(explanation) <= megabytes * 1e6
+
+
+def test_every_main_workload_has_limits():
+    assert {name for name, w in WORKLOADS.items() if w.suite == "main"} <= set(LIMITS)
