@@ -24,6 +24,13 @@ _TOO_LONG = f"its description is longer than {LONGEST_DESCRIPTION} characters"
 _READABLE = {"BOOL", "BF16", "F16", "F32", "F64", "C64"} | {
     f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64)
 }
+_MISTAKEN_FOR_SAFETENSORS = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, as `torch.save` and `np.savez` write; convert it to safetensors",
+    b"\x93NUMPY": "a .npy file; read it with `np.load`",
+    b"\x1f\x8b\x08": "compressed with gzip; unpack it first",
+    b"<!doctype html": "a web page, so its download probably failed",
+}
 
 
 class FileFormatError(ValueError):
@@ -52,14 +59,22 @@ def field(record: Any, name: str, kind: type) -> Any:
     return record[name]
 
 
+def _why_not_safetensors(path: Path, cause: Exception) -> str:
+    with open(path, "rb") as file:
+        start = file.read(32).lower()
+    for signature, kind in _MISTAKEN_FOR_SAFETENSORS.items():
+        if start.startswith(signature.lower()):
+            return f"it is {kind}"
+    return f"it is truncated or not safetensors ({os.path.getsize(path)} bytes; {shown(cause)})"
+
+
 @contextmanager
 def blamed_on(path: Path) -> Iterator[None]:
     try:
         yield
     except (Invalid, safetensors.SafetensorError) as cause:
         if isinstance(cause, safetensors.SafetensorError):
-            size = os.path.getsize(path)
-            cause = Invalid(f"it is truncated or not safetensors ({size} bytes; {shown(cause)})")
+            cause = Invalid(_why_not_safetensors(path, cause))
         raise FileFormatError(f"cannot read {os.fspath(path)}: {cause}") from None
 
 

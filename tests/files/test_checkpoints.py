@@ -1,6 +1,9 @@
 """`save` and `load`."""
 
+import codecs
 import dataclasses
+import gzip
+import io
 import json
 import os
 import signal
@@ -188,6 +191,29 @@ def test_unreadable_files_name_the_cause(path):
         path.write_bytes(content)
         with pytest.raises(FileFormatError, match=cause):
             gf.load(path)
+
+
+@pytest.mark.parametrize("read", [gf.load, gf.export.load])
+def test_a_file_of_another_kind_or_mangled_as_text_is_refused(path, read):
+    weights = np.frombuffer(b"a\nb\r\nc" * 4, np.uint8)
+    gf.save(path, {"w": weights})
+    whole, array, archive = path.read_bytes(), io.BytesIO(), io.BytesIO()
+    np.save(array, weights)
+    np.savez(archive, w=weights)
+    for content, cause in [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
+        (archive.getvalue(), "zip archive"),
+        (array.getvalue(), "np.load"),
+        (gzip.compress(whole), "gzip"),
+        (b"<!DOCTYPE html><title>404</title>", "web page"),
+        (whole.replace(b"\n", b"\r\n"), "not safetensors"),
+        (whole.replace(b"\r\n", b"\n"), "not safetensors"),
+        (codecs.BOM_UTF8 + whole, "not safetensors"),
+        (whole + b"\n", "not safetensors"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(FileFormatError, match=cause):
+            read(path)
 
 
 def test_a_newer_version_asks_for_an_upgrade(path, monkeypatch):
