@@ -5,8 +5,8 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import update_wrapper
-from operator import attrgetter
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ from genesis_fn.primitives.core.errors import hide_library_frames, is_library, u
 
 from . import recompiles
 from .call import call, executable
+from .matchers import Matcher, matcher
 from .pytrees import (
     Flat,
     FlatFunction,
@@ -45,6 +46,7 @@ from .pytrees import (
 )
 
 MOST_SIGNATURES = 256  # kept for one function; the oldest go first
+STREAK = 20
 _JAX_OPTIONS = {
     **dict.fromkeys(
         ("device", "backend", "in_shardings", "out_shardings"),
@@ -117,24 +119,28 @@ class _Ready(NamedTuple):
     elsewhere: list[int]  # the operands that must first be copied to the device
 
 
-_type_and_home = attrgetter("type", "home")
+class _Recent(NamedTuple):
+    """A signature that came many times running, and is tried first."""
+
+    match: Matcher = lambda _: None
+    key: Any = None
+    ready: Any = None
 
 
-def _as_arrays(leaves: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+def _as_arrays(leaves: list[Any]) -> tuple[list[Any], list[Any]]:
     """Leaves as arrays, and a key for their kinds. NumPy arrays are left to be copied just once."""
-    arrays, kinds = list(leaves), []
-    for position, x in enumerate(leaves):
-        if isinstance(x, Concrete):
-            kinds.append(_type_and_home(x))
-        elif type(x) is np.ndarray and x.dtype in dtypes.KIND:
-            kinds.append((x.shape, x.dtype))
+    arrays, count = list(leaves), len(leaves)
+    kinds: list[Any] = [None] * (2 * count)  # the types, then the homes
+    for n, x in enumerate(leaves):
+        if type(x) is np.ndarray and x.dtype in dtypes.KIND:
+            kinds[n], kinds[count + n] = (x.shape, x.dtype), np.ndarray
+        elif isinstance(x, Concrete):
+            kinds[n], kinds[count + n] = x.type, x.home
         else:
-            try:
-                arrays[position], weak = unwrap(x)
-                kinds.append((*_type_and_home(arrays[position]), weak))
-            except (TypeError, AttributeError):  # tracing names the argument that is at fault
-                kinds.append(None)
-    return arrays, tuple(kinds)
+            with suppress(TypeError, AttributeError):  # tracing names the argument at fault
+                arrays[n], weak = unwrap(x)
+                kinds[n], kinds[count + n] = arrays[n].type, (arrays[n].home, weak)
+    return arrays, kinds
 
 
 class _Selection(NamedTuple):
@@ -174,6 +180,8 @@ class Jitted:
         self._has_static = any(static)
         self._traced: dict[Hashable, Traced] = {}
         self._ready: dict[Hashable, _Ready] = {}
+        self._recent = _Recent()
+        self._streak: tuple[_Ready | None, int] = (None, 0)
         self._lock = threading.Lock()
         self._name = str(getattr(fun, "__name__", type(fun).__name__))
         self._traces_left = recompiles.TRACES_BEFORE_WARNING if warns else 0
@@ -254,16 +262,19 @@ class Jitted:
             if state.trace is not EAGER:
                 traced, operands = self.trace(*args, **kwargs)
                 return traced.rebuild(call(traced.program, operands))
-            dynamic, _, static = self._split(args, kwargs)
-            leaves, structure = flatten(dynamic)
+            dynamic, static = (args, kwargs), None
+            if self._has_static:
+                dynamic, _, static = self._split(args, kwargs)
+            match, key, ready = self._recent
+            leaves: Any = match(dynamic)
             try:
-                arrays, kinds = leaves, tuple(map(_type_and_home, leaves))
-            except AttributeError:
+                arrays, kinds = leaves, [x.type for x in leaves] + [x.home for x in leaves]
+            except (AttributeError, TypeError):
+                arrays, kinds = _as_arrays(leaves or [])
+            if leaves is None or (kinds, static, settings) != key:
+                leaves, structure = flatten(dynamic)
                 arrays, kinds = _as_arrays(leaves)
-            key = structure, kinds, static, settings
-            ready = self._ready.get(key)
-            if ready is None:
-                ready = self._prepare(key, args, kwargs)
+                ready = self._find(structure, (kinds, static, settings), args, kwargs)
             traced, run, device, captured, elsewhere = ready
             if elsewhere or captured:
                 arrays = captured + arrays
@@ -275,10 +286,19 @@ class Jitted:
                 arrays[position].delete()
                 if elsewhere and isinstance(given := leaves[position - len(captured)], Concrete):
                     given.delete()
-            return traced.rebuild(results)
+            return traced.rebuild(results) if traced.weak else traced.result.unflatten(results)
         except Exception as failure:  # not `user_facing`, which would add to the cost of a call
             hide_library_frames(failure)
             raise
+
+    def _find(self, structure: Structure, rest: Any, args: Any, kwargs: dict[str, Any]) -> _Ready:
+        key = structure, tuple(rest[0]), *rest[1:]
+        ready = self._ready.get(key) or self._prepare(key, args, kwargs)
+        # Writing a matcher costs as much as many calls, so a signature must first hold for a while.
+        self._streak = (ready, self._streak[1] + 1 if self._streak[0] is ready else 1)
+        if self._streak[1] == STREAK:
+            self._recent = _Recent(matcher(structure), rest, ready)
+        return ready
 
     def _prepare(self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> _Ready:
         traced, operands = self.trace(*args, **kwargs)
@@ -310,6 +330,7 @@ class Jitted:
     def clear_cache(self) -> None:
         self._traced.clear()
         self._ready.clear()
+        self._recent, self._streak = _Recent(), (None, 0)
 
 
 def jit(

@@ -99,6 +99,11 @@ class Lowering:
             node = self.memo[atom, index] = self.read(atom, index)
         return node
 
+    def is_product(self, atom: Atom) -> bool:
+        """Whether `atom` is a product that only its one user computes, so may stay unrounded."""
+        eq = self.inlined.get(atom) if isinstance(atom, Var) else None
+        return eq is not None and eq.primitive is ew.mul_p and self.uses[atom] == 1
+
     def remember(self, var: Var, index: Index, node: Node) -> None:
         self.memo[var, index] = node
 
@@ -135,8 +140,9 @@ class Lowering:
         """For each size, the first of the kernel's axes that is not in use, or else a new one."""
         used, picked = set(axes_of(taken)), []
         for size in sizes:
-            axis = next((a for a in self.axes if a.size == size and a not in used), None)
-            if axis is None and (axis := ix.fresh(size)) is not ix.ZERO:
+            idle = (a for a in self.axes if a.size == size and a not in used)
+            axis = next(idle, None) or ix.fresh(size)
+            if axis is not ix.ZERO and axis not in self.axes:
                 self.axes.append(axis)
             used.add(axis)
             picked.append(axis)
@@ -169,22 +175,14 @@ def _elementwise(lowering: Lowering, eq: Equation, index: Index) -> Steps:
     if eq.primitive in (ew.add_p, ew.sub_p) and dtype in (FLOAT32, FLOAT64):
         # Decided from the program and not by the assembler, so every kernel rounds alike.
         for side, atom in enumerate(eq.inputs):
-            producer = lowering.inlined.get(atom) if isinstance(atom, Var) else None
-            if producer and producer.primitive is ew.mul_p and lowering.uses[atom] == 1:
-                factors = yield from _operands(producer.inputs, index)
+            if isinstance(atom, Var) and lowering.is_product(atom):
+                factors = yield from _operands(lowering.inlined[atom].inputs, index)
                 terms = [*factors, args[1 - side]]
                 if eq.primitive is ew.sub_p:
                     negated = 0 if side else 2
                     terms[negated] = build.apply(ew.neg_p, [terms[negated]], dtype)
                 return make("fma", terms, None, dtype)
     return build.apply(eq.primitive, args, dtype, **eq.params)
-
-
-def _fold_terms(combine: Primitive, terms: Sequence[Node]) -> Node:
-    total = terms[0]
-    for term in terms[1:]:
-        total = build.binary(combine, total, term)
-    return total
 
 
 def _folded_indices(
@@ -210,10 +208,18 @@ def _wide(dtype: DType) -> DType:
     return INT32 if dtype == BOOL else dtypes.accumulator(dtype)
 
 
-def _fold(combine: Primitive, terms: Sequence[Node], folded: Index, dtype: DType) -> Node:
+def _fold(
+    combine: Primitive, terms: Sequence[Node], folded: Index, dtype: DType, products: bool
+) -> Node:
     if dtype == BOOL:
         combine = ew.maximum_p if combine in (ew.add_p, ew.maximum_p) else ew.minimum_p
-    total = _fold_terms(combine, terms)
+    total = terms[0]
+    for term in terms[1:]:
+        fuses = products and combine is ew.add_p and term.dtype in (FLOAT32, FLOAT64)
+        if fuses and term.applies(ew.mul_p):
+            total = make("fma", (*term.args, total), None, term.dtype)
+        else:
+            total = build.binary(combine, total, term)
     if axes := axes_of(folded):
         total = make("reduce", (total,), Fold(axes, combine), total.dtype)
     return build.cast(total, dtype)
@@ -227,7 +233,7 @@ def _reduce(lowering: Lowering, eq: Equation, index: Index, folded: Index | None
         kept, summed = iter(index), iter(inner)
         full = tuple(next(summed if axis in axes else kept) for axis in range(x.type.ndim))
         terms.append(build.cast((yield x, full), _wide(x.type.dtype)))
-    return _fold(eq.primitive.combine, terms, indices[0], x.type.dtype)
+    return _fold(eq.primitive.combine, terms, indices[0], x.type.dtype, lowering.is_product(x))
 
 
 def _dot(lowering: Lowering, eq: Equation, index: Index, folded: Index | None) -> Steps:
@@ -245,7 +251,7 @@ def _dot(lowering: Lowering, eq: Equation, index: Index, folded: Index | None) -
         if fold.axes <= x.axes & y.axes:
             return build.cast(make("dot", (x, y), fold, FLOAT32), dtype)
     products = [build.binary(ew.mul_p, build.cast(x, wide), build.cast(y, wide)) for x, y in pairs]
-    return _fold(ew.add_p, products, inner, dtype)
+    return _fold(ew.add_p, products, inner, dtype, True)
 
 
 def _rule(primitive: Primitive) -> Callable[[Rule], Rule]:

@@ -13,6 +13,7 @@ from .kernel import Kernel, Opaque, Step
 
 ALIGNMENT = 256
 WORTH_WAITING = 1 << 22  # a buffer of this many bytes delays a step, if that lets it reuse memory
+OVERLAP = 8  # steps that may still be running beside it
 
 
 class Place(NamedTuple):
@@ -111,6 +112,14 @@ class _Planner:
             end = self.following[end]
         return self.take_over(start, end, in_one_step)
 
+    def may_follow(self, writers: list[Step], users: list[Step], size: int, gap: int) -> bool:
+        """Whether to write `size` bytes over what `users` needed until `gap` steps ago."""
+        if gap <= 0:
+            return False
+        if size >= WORTH_WAITING and (gap > OVERLAP or size >= 64 * WORTH_WAITING):
+            return True
+        return all(self.dag.precedes(user, writer) for user in users for writer in writers)
+
     def lay_out(self, order: Sequence[Step], buffers: Iterable[Var]) -> tuple[dict[Var, int], int]:
         """Offsets in the arena for chains of buffers, each named by its first."""
         time = {step: number for number, step in enumerate(order)}
@@ -126,15 +135,9 @@ class _Planner:
             writers = [step for step in self.writers[var] if var not in step.updates]
             now = min(time[step] for step in users[var])
 
-            def is_free(span: tuple[int, int, list[Step], int]) -> bool:
-                return span[3] < now and (  # noqa: B023
-                    size >= WORTH_WAITING  # noqa: B023
-                    or all(self.dag.precedes(a, b) for a in span[2] for b in writers)  # noqa: B023
-                )
-
             first = 0
             for number, span in enumerate(spans):
-                if not is_free(span):
+                if not self.may_follow(writers, span[2], size, now - span[3]):
                     first = number + 1
                 elif span[1] - spans[first][0] >= size:
                     break

@@ -29,6 +29,7 @@ A node is a function of axes. Equal nodes are one object, so sharing needs no pa
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -166,6 +167,13 @@ def all_of(*conditions: Node) -> Node:
     if FALSE in parts:
         return FALSE
     return make("all", ordered(parts), None, BOOL) if len(parts) > 1 else next(iter(parts), TRUE)
+
+
+def footprint(access: Node) -> int:
+    """The bytes that a load or a store touches, at most."""
+    buffer = access.attr if access.op == "load" else access.attr[0]
+    elements = math.prod(axis.size for axis in access.args[0].axes)
+    return min(elements, buffer.type.size) * access.dtype.itemsize  # type: ignore[no-any-return]
 
 
 def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

@@ -34,7 +34,7 @@ from .lower import (
     unrolled_tail,
     window_starts,
 )
-from .nodes import FOLDS, TRUE, Node, axes_of, postorder
+from .nodes import FOLDS, TRUE, Node, axes_of, footprint, postorder
 
 MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles quick
 MOST_DOTS = 8
@@ -56,7 +56,7 @@ class _Item:
 
     @property
     def sizes(self) -> list[int]:
-        """The lengths of its axes: those of its result that are not unrolled, then those it folds."""
+        """The lengths of its result's axes that are not unrolled, then of those it folds."""
         return [*self.shape[: len(self.shape) - unrolled_tail(self.shape)], *self.folded]
 
     def stores(self, lowering: Lowering, axes: Index) -> list[Node]:
@@ -74,6 +74,7 @@ class _Region(Lowering):
         self.accesses: dict[Var, dict[Node, None]] = defaultdict(dict)
         self.seconds, self.size, self.dots, self.why_separate = 0.0, 0, 0, ""
         self.background = True
+        self.start = 0.0  # when what it reads is ready, if every step runs as early as it can
         self.on_chip: frozenset[Node] = frozenset()
         self.folded: set[Node] = set()
 
@@ -133,15 +134,16 @@ class _Scheduler:
         self.program, self.target, self.uses = program, target, count_uses(program)
         self.producers = {var: eq for eq in program.equations for var in eq.outputs}
         self.outputs = {self.base(atom) for atom in program.outputs}
-        opaque = filter(self.is_opaque, program.equations)
-        operands = (
-            x for eq in opaque for x in eq.inputs[: len(eq.inputs) - target.updated_operands(eq)]
-        )
+        opaque = list(filter(self.is_opaque, program.equations))
+        # A loop's state is built in its own buffers; any other operand ends the kernel before it.
+        state = (target.updated_operands(eq) * any(Program.within(eq.params)) for eq in opaque)
+        operands = (x for eq, n in zip(opaque, state) for x in eq.inputs[: len(eq.inputs) - n])
         stored = [var for var in (*self.outputs, *map(self.base, operands)) if isinstance(var, Var)]
         self.inlined = inlined_equations(program, stored, self.is_opaque)
         self.dag: Dag[_Region | Step] = Dag()
         self.writers: dict[Var, list[_Region | Step]] = defaultdict(list)
         self.readers: dict[Var, list[_Region | Step]] = defaultdict(list)
+        self.ends: dict[Step, float] = {}  # like a region's `start`
         self.sources = self.find_sources()
         self.unread: dict[Atom, set[int]] = defaultdict(set)  # by equations not yet placed
         for eq, sources in self.sources.values():
@@ -238,6 +240,8 @@ class _Scheduler:
         return buffer
 
     def add_step(self, step: Step) -> None:
+        seconds = self.target.seconds(step) if isinstance(step, Kernel) else 0
+        self.ends[step] = self.start_of(_Region({}, self.uses), step.reads) + seconds
         self.link(step, step.reads, step.writes)
 
     def link(self, step: _Region | Step, reads: Iterable[Var], writes: Iterable[Var]) -> None:
@@ -307,14 +311,19 @@ class _Scheduler:
             before = region.state()
             try:
                 joined, total = self.try_join(region, item, axes, loads, read)
-                if region.seconds + own[1] - total <= gain:
+                saved = region.seconds + own[1] - total
+                if saved <= gain:
                     raise Unfusable("one kernel would be slower than two")
-                gain = region.seconds + own[1] - total
-                best, stores, seconds, chosen = region, joined, total, region.state()
+                if self.is_awaited(region, item):
+                    saved -= self.start_of(region, read) - region.start
+                if saved <= gain:
+                    raise Unfusable("it would hold up the kernel before it")
+                gain, best, stores, seconds, chosen = saved, region, joined, total, region.state()
             except Unfusable as reason:
                 own[0].why_separate = own[0].why_separate or str(reason)
             region.memo, region.axes, region.on_chip = before
         best.memo, best.axes, best.on_chip = chosen
+        best.start = self.start_of(best, read)
         best.background &= slack or (not item.folded and best is not own[0])
         best.members[item], best.written[item.buffer], best.seconds = stores, item, seconds
         nodes = postorder(s for member in best.members.values() for s in member)
@@ -328,6 +337,17 @@ class _Scheduler:
         self.link(best, read, [item.buffer])
         for var in read:
             self.unread[var].discard(id(item.eq))
+
+    def start_of(self, region: _Region, read: Sequence[Var]) -> float:
+        """When `region` could start if it also read these."""
+        writers = (step for var in read for step in self.writers[var] if step is not region)
+        ends = (s.start + s.seconds if isinstance(s, _Region) else self.ends[s] for s in writers)
+        return max([region.start, *ends])
+
+    def is_awaited(self, region: _Region, joining: _Item) -> bool:
+        """Whether anything but `joining` needs what the region computes."""
+        unread = (self.unread[item.buffer] - {id(joining.eq)} for item in region.members)
+        return not self.dag.is_last(region) or any(unread)
 
     def candidates(self, read: Sequence[Var]) -> list[_Region]:
         """Kernels that compute what an item reads, then those that load it too; largest first."""
@@ -368,8 +388,8 @@ class _Scheduler:
             else:
                 matched = False
             if matched or load.attr in region.written:
-                shared += load.attr.type.nbytes
-        largest = max(item.buffer.type.nbytes, *(var.type.nbytes for var in read))
+                shared += footprint(load)
+        largest = max(item.buffer.type.nbytes, *map(footprint, loads))
         if largest > SMALL and 8 * shared < largest and not (is_dot and shared > 8):
             raise Unfusable("it shares too little with the kernel before it")
         # Reusing an axis that is on chip anyway keeps a chain of matmuls down to two of them.

@@ -31,6 +31,7 @@ from genesis_fn.primitives.reduce import identity_of
 
 from .chip import Chip
 from .expressions import reach
+from .prefetch import with_prefetched_rows
 from .tiling import Tiling, best_tilings
 from .workload import Workload, axis_groups, describe, first_half
 
@@ -163,6 +164,8 @@ class _Blocker:
             flags = build.cast(all_of(args[position], self.inside(test.axes)), INT32)
             anywhere = Fold(flags.axes.intersection(self.lanes), ew.maximum_p)
             args[position] = build.cast(make("reduce", (flags,), anywhere, INT32), BOOL)
+        elif node.op == "loop":
+            return with_prefetched_rows(build.rebuild(node, args), axes_of(self.grid + self.lanes))
         elif node.op in FOLDS:
             return self.fold(node, args)
         return build.rebuild(node, args)
@@ -177,9 +180,7 @@ class _Blocker:
         return build.binary(ew.add_p, *(build.cast(build.value(p, INT32), FLOAT32) for p in parts))
 
     def fold(self, node: Node, args: list[Node]) -> Node:
-        fold = node.attr._replace(
-            axes=frozenset[Node]().union(*map(self.inner.get, node.attr.axes))
-        )  # type: ignore[arg-type]
+        fold = node.attr._replace(axes=frozenset(a for b in node.attr.axes for a in self.inner[b]))
         count = 2 if node.op == "dot" else 1
         operands = [_masked(x, self.inside(node.attr.axes), fold) for x in args[:count]]
         decay = args[count:] if fold.axes.intersection(self.loops) else []

@@ -65,7 +65,9 @@ def _most(arrays: Iterable[Any]) -> Any:
 class Costs:
     """`blocks` and `parts` have a row for each tiling and a column for each group of axes."""
 
-    def __init__(self, load: Workload, chip: Chip, blocks: Any, parts: Any, warps: Any) -> None:
+    def __init__(
+        self, load: Workload, chip: Chip, blocks: Any, parts: Any, warps: Any, stages: Any
+    ) -> None:
         self.load, self.chip, self.blocks, self.threads = load, chip, blocks, 32 * warps
         folded = np.array([group.folded for group in load.groups], bool)
         outer = np.ceil(np.array([group.size for group in load.groups], float) / blocks)
@@ -78,7 +80,7 @@ class Costs:
         self.dot_count = sum(count for _, count in load.dots)
         tiles = (self.tile(extent.groups) for extent, count in load.work if count)
         self.largest = np.maximum(_most(tiles), np.ones(len(blocks)))
-        self.shared, self.stages = self._shared_memory()
+        self.shared, self.stages = self._shared_memory(stages)
 
     def _times(self, extent: Extent) -> Any:
         """How often one block computes a tile of this extent."""
@@ -99,15 +101,17 @@ class Costs:
         counts = [lanes[:, list(side)].sum(1) == 1 for side in (dot.rows, dot.columns, dot.inner)]
         return np.all(counts, 0) & (lanes[:, list(dot.extent.groups)].sum(1) == 3)
 
-    def _shared_memory(self) -> tuple[Any, Any]:
+    def _shared_memory(self, wanted: Any) -> tuple[Any, Any]:
         """Bytes for one block, and how many stages its loads are ahead of its dots."""
         load, staged, fixed, scratch = self.load, 0.0, 0.0, 0.0
         has_loop = self.loops(tuple(range(len(load.groups)))) | load.sequential
         for access, count in load.accesses:
-            if access.staged:
+            if access.staged or (access.is_load and not load.dots and not load.sequential):
                 size = count * access.itemsize * self.tile(access.extent.groups)
                 streams = self.loops(access.extent.groups) | (access.extent.steps > 1)
-                staged, fixed = staged + size * streams, fixed + size * ~streams * has_loop
+                staged = staged + size * streams * (wanted > 1)
+            if access.staged:
+                fixed = fixed + size * ~streams * has_loop
                 scratch = np.maximum(scratch, 2 * size / count * ~has_loop)
         for dot, count in load.dots:
             for side, computed in zip((dot.rows, dot.columns), dot.computed):
@@ -118,15 +122,8 @@ class Costs:
                     scratch = np.maximum(scratch, size)
                     staged = staged + size / 2 * self.loops(dot.inner) * (self.dot_count == 1)
         room, step = self.chip.shared_bytes - 2048 - fixed - scratch, np.maximum(staged, 1)
-        wanted = np.clip(
-            (room - self.chip.shared_bytes / 2) // step,
-            4 if self.dot_count == 1 else 3,
-            5 if self.dot_count == 1 else 3,
-        )
-        two_blocks = (room - self.chip.shared_bytes / 2) // step == 3
-        stages = np.minimum(np.where(two_blocks, 3, wanted), np.maximum(room // step, 2))
-        stages = stages if load.dots else 1
-        return fixed + scratch + stages * staged + 0 * self.grid, stages + 0 * self.grid
+        stages = np.minimum(wanted, np.maximum(room // step, 2))
+        return fixed + scratch + stages * staged + 0 * self.grid, stages
 
     def registers(self, r: Rates) -> Any:
         """For one thread."""
@@ -165,7 +162,8 @@ class Costs:
             size = size * (np.maximum(32 / run, 1) + r.short_run / np.maximum(run, 32))
             moved, exposed = moved + size, exposed + size * (times <= 1)
             if access.is_load:
-                wait = r.pipelined_load / (self.stages - 1) if load.dots else r.plain_load
+                wait = r.pipelined_load / np.maximum(self.stages - 1, 1)
+                wait = np.where(self.stages > 1, wait, r.plain_load)
                 waiting = np.maximum(waiting, (times - 1) * wait)
         return moved / r.l2_bytes, exposed / r.exposed_bytes, waiting
 
@@ -259,6 +257,7 @@ class Costs:
             | (self.largest > LARGEST_TILE)
             | (registers > 4 * most)
         )
+        impossible |= partials * self.grid > max(8 * load.traffic, 64e6)  # memory stays linear
         for a, b in load.nesting:
             if (b, a) in load.nesting:  # each loop would have to be inside the other
                 impossible |= self.loops((a,)) & self.loops((b,))

@@ -6,7 +6,7 @@ outermost loop that it can be; folds and stores that run over the same axis shar
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -190,28 +190,16 @@ class _Emitter:
                 return self.accumulate(node)
             case "running":
                 source = node.args[0]
-                before, now = (
-                    self.names[source],
-                    self.totals[source.attr][0]
-                    if source.op == "accumulate"
-                    else self.names[source],
-                )
-                return self.assign(
-                    f"ops.maximum({now if node.attr else before}, {text.lowest(node.dtype)})"
-                )
+                updated = node.attr and source.op == "accumulate"
+                peak = self.totals[source.attr][0] if updated else self.names[source]
+                return self.assign(f"ops.maximum({peak}, {text.lowest(node.dtype)})")
             case "rename":
-                old, new = renaming(node.args)
-                own = self.lanes_of(node.args[0], *old)
-                name, now = (
-                    self.use(node.args[0], own, full=True),
-                    [dict(zip(old, new)).get(a, a) for a in own],
-                )
-                order = tuple(now.index(lane) for lane in lanes)
-                return (
-                    name
-                    if now == lanes and name.isidentifier()
-                    else self.assign(name if now == lanes else f"tl.permute({name}, {order})")
-                )
+                own = self.lanes_of(node.args[0], *renaming(node.args)[0])
+                tile = self.use(node.args[0], own, full=True)
+                now = [dict(zip(*renaming(node.args))).get(lane, lane) for lane in own]
+                if now != lanes:
+                    tile = f"tl.permute({tile}, {tuple(now.index(lane) for lane in lanes)})"
+                return tile if tile.isidentifier() else self.assign(tile)
         return self.assign(text.expression(node, [self.use(arg, lanes) for arg in node.args]))
 
     def terms(self, index: Node, lanes: Sequence[Node]) -> list[tuple[Node, str, int]]:
@@ -279,6 +267,9 @@ class _Emitter:
         inner = [lane for lane in self.lanes if lane in node.attr.axes]
         if node.op == "reduce":
             own = self.lanes_of(*lanes, *inner)
+            product = args[0].applies(ew.mul_p) and node.dtype in (FLOAT32, FLOAT64)
+            if total and product and own == lanes and node.attr.combine is ew.add_p:
+                return f"ops.fma({', '.join(self.use(x, own) for x in args[0].args)}, {total})"
             tile = self.use(args[0], own, full=True)
             if self.open and args[0].op == "load" and node.dtype in (FLOAT32, FLOAT64):
                 tile = f"ops.unchanged({tile})"
@@ -300,8 +291,8 @@ class _Emitter:
             own = self.lanes_of(*wanted)
             tile = self.use(arg, own, full=True)
             operands.append(tile if own == wanted else f"tl.trans({tile})")
-        product = text.dot(*operands, total or "None", node)
-        return f"tl.trans({product})" if turned else product
+        call = text.dot(operands[0], operands[1], total or "None", node)
+        return f"tl.trans({call})" if turned else call
 
     def accumulate(self, statement: Node) -> str:
         """Add to a fold's total, and give the total as it was before."""
@@ -330,7 +321,7 @@ class _Emitter:
         if updates := {
             s.attr: s for s in statements if s.op == "accumulate" and s.attr in self.peaks
         }:
-            statements = build.substitute(statements, updates)
+            statements = self.substituted(statements, updates)
         ranges = None
         if self.has_dots and axis.size > 2:
             ranges = masked_ranges(statements, axis, [*self.kernel.grid, *self.open])
@@ -345,6 +336,10 @@ class _Emitter:
             result = self.reduced(name, lanes, fold.attr, self.lanes_of(fold))
             self.names[fold] = name if result == name else self.assign(result)
 
+    def substituted(self, nodes: Sequence[Node], new: Mapping[Node, Node]) -> list[Node]:
+        """What is computed already stays, such as the totals of an earlier loop over an axis."""
+        return build.substitute(nodes, {**{node: node for node in self.names}, **new})
+
     def iterate(self, axis: Node, statements: Sequence[Node], bounds: str, jump: str = "") -> None:
         self.invariants(statements)
         name = f"k{next(self.counter)}"
@@ -354,6 +349,8 @@ class _Emitter:
 
     def two_ranges(self, axis: Node, statements: Sequence[Node], *ends: Node) -> None:
         """One loop over `[a, b)` and then `[c, d)`."""
+        if ends[0] is ends[1] and ends[2] is ends[3]:
+            return None
         self.emit(ends)
         a, b, c, d = (self.names[end] for end in ends)
         if ends[0] is ends[1] or ends[2] is ends[3]:
@@ -368,7 +365,7 @@ class _Emitter:
         self.heavy_first.update(
             {a: a in stop.axes for a in (start.axes | stop.axes).intersection(self.kernel.grid)}
         )
-        self.two_ranges(axis, build.substitute(statements, unmasked), first, last, last, last)
+        self.two_ranges(axis, self.substituted(statements, unmasked), first, last, last, last)
         self.two_ranges(axis, statements, start, first, last, stop)
         if guards:
             self.names.update(
@@ -392,7 +389,7 @@ class _Emitter:
             self.loops += loop.axes
             step = build.value(ix.affine([(loop, lane.size), (lane, 1)]), INT32)
             step = build.binary(ew.minimum_p, step, constant(axis.high, INT32))
-            (peak,) = build.substitute([peak], {axis: build.bounded(step, axis.size)})
+            (peak,) = self.substituted([peak], {axis: build.bounded(step, axis.size)})
             inner |= lane.axes | loop.axes
         least = make("reduce", (peak,), Fold(frozenset(inner), ew.minimum_p), peak.dtype)
         return build.apply(ew.less_p, [constant(bound, peak.dtype), least], BOOL)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .device import GpuDevice
 
 MOST_REPLAYS = 6  # address sets with a graph of their own; for another, the oldest is patched
-_suspects_of = attrgetter("suspects")
+_address = attrgetter("address")
 
 
 def _has_complex(program: Program) -> bool:
@@ -54,7 +54,8 @@ class GpuExecutable:
         self.check = NO_SUSPECTS
         self.replays: dict[Any, Replay] = {}
         self.seen: deque[Any] = deque(maxlen=MOST_REPLAYS)
-        self.stepwise = not self.commands or needs_host(self.commands)
+        self.on_host = needs_host(self.commands)
+        self.stepwise = self.on_host or not self.commands
 
     def _compile(self, pipeline: Pipeline, program: Program, donated: frozenset[int]) -> None:
         program = pipeline.simplified(program)
@@ -77,6 +78,8 @@ class GpuExecutable:
         self.buffers = [
             (rounded(y.type.nbytes), compiled.reused.get(n)) for n, y in enumerate(computed)
         ]
+        sizes = Counter(size for size, donor in self.buffers if donor is None)
+        self.shelves = [self.device.pool.shelves[size] for size, n in sizes.items() if n > 1]
         self.overwritten = sorted(donated.difference(self.result_slots))
         self.peak_bytes = self.arena_bytes + sum(
             y.type.nbytes for n, y in enumerate(computed) if n not in compiled.reused
@@ -96,15 +99,17 @@ class GpuExecutable:
             blocks: list[Any] = [x.held or x.block for x in args]
             if self.overwritten and (
                 len(set(blocks)) < len(blocks)
-                or any([blocks[n].users > 1 for n in self.overwritten])
+                or [n for n in self.overwritten if blocks[n].users > 1]
             ):
                 args = self._unshared(args)
                 blocks = [x.block for x in args]
             suspects = NO_SUSPECTS
-            if self.flag is not None or any(map(_suspects_of, args)):
-                suspects = self._suspects(set(map(_suspects_of, args)))
+            if self.flag is not None or [x for x in args if x.suspects]:
+                suspects = self._suspects({x.suspects for x in args})
             arena = device.arena(self.arena_bytes) if self.arena_bytes else None
             take, count = device.pool.take, len(blocks)
+            for shelf in self.shelves:  # in any other order, a loop's addresses would not repeat
+                shelf.sort(key=_address)
             try:
                 for size, donor in self.buffers:
                     blocks.append(take(size) if donor is None else blocks[donor])
@@ -160,9 +165,11 @@ class GpuExecutable:
         if len(self.replays) == MOST_REPLAYS:
             if len(self.commands) < 2:
                 return self._step_through(self.commands, slots)
-            replay: Replay | None = self.replays.pop(next(iter(self.replays)))
+            replay = self.replays.pop(next(iter(self.replays)))
             replay.move(slots)
-        elif (replay := self.device.driver.record(self.commands, self.kernels, slots)) is None:
+        elif recorded := self.device.driver.record(self.commands, self.kernels, slots):
+            replay = recorded
+        else:
             self.stepwise = True
             return self._step_through(self.commands, slots)
         self.replays[blocks] = replay
@@ -172,7 +179,7 @@ class GpuExecutable:
         """Run the commands one after another, and time each."""
         self.device.wait()
         start, times = time.perf_counter(), None
-        if not needs_host(self.commands):
+        if not self.on_host:
             times = self.device.driver.time_each(self.commands, self.kernels, slots)
         for number, command in enumerate(self.commands):
             if times is None:
@@ -204,6 +211,8 @@ class GpuExecutable:
             elif isinstance(command, Branch):
                 self._step_through(command.bodies[int(read(command, 0))], slots)
             elif isinstance(command, Exchange):
+                if self.on_host:  # a loop or a branch can go different ways on different ranks
+                    command.world.agree((f"{command.op} of {command.types[0]}",))
                 driver.exchange(command, addresses)
             elif isinstance(command, HostCall):
                 eq, count = command.equation, len(command.equation.inputs)

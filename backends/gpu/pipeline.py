@@ -12,6 +12,8 @@ from genesis_fn.backends.compiler.dag import Dag
 from genesis_fn.backends.compiler.hoisting import HOISTING
 from genesis_fn.backends.compiler.kernel import Kernel, Opaque, Step
 from genesis_fn.backends.compiler.memory import Place, Plan, plan_memory
+from genesis_fn.backends.compiler.nodes import footprint
+from genesis_fn.backends.compiler.pairwise import PAIRWISE
 from genesis_fn.backends.compiler.schedule import schedule
 from genesis_fn.backends.compiler.simplify import BASIC, combined, simplify
 from genesis_fn.backends.report import KernelReport, summarize
@@ -38,9 +40,8 @@ from .legalize import LEGALIZE
 from .sorting import SORTING
 from .target import REPEAT, GpuTarget
 from .wide_dots import WIDE_DOTS
-from .workload import footprint
 
-REWRITES = combined(ALGEBRA, WIDE_DOTS, LEGALIZE, SORTING, HOISTING, BASIC)
+REWRITES = combined(ALGEBRA, PAIRWISE, WIDE_DOTS, LEGALIZE, SORTING, HOISTING, BASIC)
 SHORT = 4.0  # microseconds: kernels under this share a launch with their like
 MOST_PACKED = 16
 

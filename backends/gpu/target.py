@@ -11,7 +11,7 @@ from genesis_fn.backends.compiler.lower import folded_sizes, is_unrolled, lowers
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape
 from genesis_fn.primitives.collectives import Collective
-from genesis_fn.primitives.control import scan_p
+from genesis_fn.primitives.control import barrier_p, scan_p
 from genesis_fn.primitives.core import (
     Array,
     ArrayType,
@@ -38,6 +38,8 @@ REPEAT = Primitive(
 )
 
 
+SHORT_BODY = 150  # equations
+TRAFFIC_WEIGHT = 0.3
 STEP = 2.0  # microseconds that each kernel in a loop of kernels takes at the least
 
 
@@ -56,7 +58,11 @@ class GpuTarget:
 
     def seconds(self, kernel: Kernel) -> float:
         load = describe(kernel, axis_groups(kernel.nodes))
-        return best_tilings(load, self.chip)[0].microseconds * 1e-6
+        tiling = best_tilings(load, self.chip)[0]
+        # Where the model sees a tie, less traffic wins; and nothing can join a sum's second step.
+        bias = TRAFFIC_WEIGHT * load.traffic / RATES.dram_bytes
+        bias += bool(tiling.split and not load.background)
+        return (tiling.microseconds + bias) * 1e-6
 
     def updated_operands(self, eq: Equation) -> int:
         in_place = isinstance(eq.primitive, Collective) and eq.primitive.in_place
@@ -107,7 +113,7 @@ def _while(*args: Array, test: Program, body: Program, consts: int) -> list[Arra
 def _scan(
     *args: Array, body: Program, consts: int, carries: int, length: int, reverse: bool, **_: Any
 ) -> list[Array]:
-    def step(fixed: Sequence[Array], _: Array, count: Array, *state: Array) -> list[Array]:
+    def step(fixed: Sequence[Array], count: Array, state: Sequence[Array]) -> list[Array]:
         time = [length - 1 - count if reverse else count]
         rows = [shape.reshape(dynamic_slice(x, time, (1,)), x.shape[1:]) for x in fixed[consts:]]
         results = body(*fixed[:consts], *state[:carries], *rows)
@@ -115,10 +121,20 @@ def _scan(
             dynamic_update_slice(stack, shape.reshape(row, (1, *row.shape)), time)
             for stack, row in zip(state[carries:], results[carries:])
         ]
-        return [ew.cast(count + 1 < length, INT32), count + 1, *results[:carries], *stacks]
+        return [*results[:carries], *stacks]
+
+    # Of two steps, the second can write where the first has read, so nothing is copied back.
+    short = len(body.equations) <= SHORT_BODY and not body.has_effects
+    together = 2 if short and length % 2 == 0 else 1
+
+    def trip(fixed: Sequence[Array], _: Array, count: Array, *state: Array) -> list[Array]:
+        values = step(fixed, count, state)
+        if together == 2:
+            values = step(fixed, count + 1, barrier_p.bind_all(*values[:carries]) + values[carries:])
+        return [ew.cast(count + together < length, INT32), count + together, *values]
 
     stacks = [
         shape.zeros(ArrayType((length, *y.shape), y.dtype)) for y in body.output_types[carries:]
     ]
     state = scalar(1, INT32), scalar(0, INT32), *args[consts : consts + carries], *stacks
-    return _repeat(step, args[:consts] + args[consts + carries :], state, length)[2:]
+    return _repeat(trip, args[:consts] + args[consts + carries :], state, length // together)[2:]

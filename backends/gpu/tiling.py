@@ -39,6 +39,8 @@ def _block_sizes(load: Workload, g: int) -> list[int]:
     # A longer step along a contraction only costs stages.
     longest = 128 if all(g in dot.inner for dot in dots) and group.size > 256 else 256
     sizes = [n for n in (16, 32, 64, 128, 256) if n <= min(max(full, 16), longest)] if sides else []
+    if sides and not group.folded and (load.sequential or full <= 8):
+        sizes.insert(0, 8)  # the tensor cores' shortest side
     # A dot takes one lane from each side, and none from its batch.
     return [1] * (len(sides) < len(dots) or any(len(side) > 1 for side in sides)) + sizes
 
@@ -101,11 +103,23 @@ def _with_splits(load: Workload, chip: Chip, blocks: Any, warps: Any) -> tuple[A
     return blocks, parts, warps
 
 
+def _with_stages(load: Workload, blocks: Any, parts: Any, warps: Any) -> tuple[Any, Any, Any, Any]:
+    """A loop may load some steps ahead, at a cost in shared memory."""
+    folded = np.array([group.size * group.folded for group in load.groups])
+    dots = sum(count for _, count in load.dots)
+    few, *more = (1, 3) if not dots else (3, 5) if dots == 1 else (2, 3)
+    long = np.nonzero((folded > 2 * blocks * parts).any(1) & (not load.sequential))[0]
+    rows = np.concatenate([np.arange(len(blocks)), *[long] * len(more)])
+    stages = np.repeat([few, *more], [len(blocks), *[len(long)] * len(more)])
+    return blocks[rows], parts[rows], warps[rows], stages
+
+
 @lru_cache(maxsize=4096)
 def best_tilings(load: Workload, chip: Chip, count: int = 1) -> list[Tiling]:
     """The cheapest tilings, in order. Their time is infinite if none can run."""
-    blocks, parts, warps = _with_splits(load, chip, *_with_warps(load, _blocks(load)))
-    costs = Costs(load, chip, blocks, parts, warps)
+    tiles = _with_splits(load, chip, *_with_warps(load, _blocks(load)))
+    blocks, parts, warps, stages = _with_stages(load, *tiles)
+    costs = Costs(load, chip, blocks, parts, warps, stages)
     launches = 1 + (parts > 1).any(1)
     times, tilings = (
         costs.microseconds() + launches * COLD_START * (0.4 if load.background else 1),

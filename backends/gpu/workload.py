@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from genesis_fn.backends.compiler import index as ix
 from genesis_fn.backends.compiler.build import weight
 from genesis_fn.backends.compiler.kernel import Kernel
-from genesis_fn.backends.compiler.nodes import FOLDS, INDEX_OPS, Node, axes_of, ordered, postorder
+from genesis_fn.backends.compiler.nodes import FOLDS, INDEX_OPS, Node, axes_of, footprint, ordered, postorder
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core.dtypes import HALVES
 
@@ -76,10 +76,6 @@ def _accesses(nodes: Iterable[Node]) -> list[Node]:
     """Loads and stores, the largest first."""
     found = [node for node in nodes if node.op in ("load", "store")]
     return sorted(found, key=lambda node: (-footprint(node), node.op == "load"))
-
-
-def footprint(access: Node) -> int:
-    return math.prod(axis.size for axis in access.args[0].axes) * access.dtype.itemsize
 
 
 def _innermost(access: Node) -> Node | None:

@@ -1,0 +1,79 @@
+"""Rewrites for sums over pairs of points, whose terms are recomputed wherever they are needed."""
+
+from functools import partial, reduce
+
+from genesis_fn.primitives import elementwise as ew
+from genesis_fn.primitives import shape
+from genesis_fn.primitives.core import Array, Shape
+from genesis_fn.primitives.core.dtypes import FLOAT32, FLOAT64
+from genesis_fn.primitives.reduce import Reduction, reduce_max_p, reduce_min_p, reduce_sum_p
+
+from .lower import unrolled_tail
+from .simplify import Rewrites, Simplifier
+
+MANY_PAIRS = 1 << 22
+MOST_OPS = 1024
+MOST_COORDINATES = 64
+
+
+def _is_generated(s: Simplifier, x: Array) -> bool:
+    """Whether `x` is large, and made element by element from far smaller arrays."""
+    if x.size < MANY_PAIRS or x.dtype not in (FLOAT32, FLOAT64):
+        return False
+    pending, seen = [x], set()
+    while pending:
+        value = pending.pop()
+        if 64 * value.size <= x.size or id(value) in seen:
+            continue
+        seen.add(id(value))
+        primitive, args, _ = s.op(value)
+        sums_tail = isinstance(primitive, Reduction) and args[0].size <= MOST_COORDINATES * value.size
+        passes = primitive in (shape.broadcast_p, shape.reshape_p) or sums_tail
+        if primitive is None or not (primitive.pointwise or passes) or len(seen) > MOST_OPS:
+            return False
+        pending += args
+    return True
+
+
+def _coordinate(s: Simplifier, x: Array, axis: int, position: int, known: dict[int, Array]) -> Array:
+    """`x` at one position of `axis`, computed from its operands at that position."""
+    if id(x) not in known and x.shape:
+        primitive, args, params = s.op(x)
+        if primitive is not None and primitive.pointwise:
+            parts = (_coordinate(s, arg, axis, position, known) for arg in args)
+            known[id(x)] = primitive.bind(*parts, **params)
+        else:
+            column = shape.slice_axis(x, axis, position, 1)
+            known[id(x)] = shape.reshape(column, x.shape[:axis] + x.shape[axis + 1 :])
+    return known.get(id(x), x)
+
+
+def _by_coordinates(fold: Reduction, s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
+    """Write out a short axis, so that the distances between pairs need not be stored."""
+    tail = x.ndim - unrolled_tail(x.shape)
+    short = [a for a in (*axes, x.ndim - 1) if 0 <= a < tail and 1 < x.shape[a] <= MOST_COORDINATES]
+    if not short or not _is_generated(s, x):
+        return None
+    axis = short[0]
+    parts = [_coordinate(s, x, axis, position, {}) for position in range(x.shape[axis])]
+    rest = [a - (a > axis) for a in axes if a != axis]
+    if axis in axes:
+        return fold.over(reduce(fold.combine.bind, parts), rest)
+    totals = [fold.over(part, rest) for part in parts]
+    return shape.concatenate([shape.reshape(t, (*t.shape, 1)) for t in totals], totals[0].ndim)
+
+
+def _scaled_after(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
+    """Negate or double the sum, not each of its terms."""
+    primitive, args, _ = s.op(x)
+    doubles = primitive is ew.add_p and args[0] is args[1]
+    if not (doubles or primitive is ew.neg_p) or not _is_generated(s, x):
+        return None
+    total = reduce_sum_p.over(args[0], axes)
+    return total + total if doubles else -total
+
+
+PAIRWISE: Rewrites = {
+    reduce_sum_p: [_scaled_after, partial(_by_coordinates, reduce_sum_p)],
+    **{fold: [partial(_by_coordinates, fold)] for fold in (reduce_max_p, reduce_min_p)},
+}
