@@ -28,7 +28,8 @@ class Buffer(NamedTuple):
 def _storage(array: Any) -> tuple[object, int]:
     if not isinstance(array, HostArray):
         return array.block, array.block.size
-    owner = data = array.data
+    data = array.data
+    owner: object = data
     while (owner := getattr(owner, "base", None)) is not None:  # a view keeps all of its base
         if isinstance(owner, np.ndarray):
             data = owner

@@ -52,10 +52,8 @@ class Explanation:
     def _sections(self) -> Iterator[tuple[str, str]]:
         moved = sum(k.bytes_read + k.bytes_written for k in self.kernels)
         flops = sum(k.flops for k in self.kernels)
-        yield (
-            f"{len(self.kernels)} kernels, {moved:,} bytes moved, {flops:,} FLOPs, peak memory {self.peak_bytes:,} bytes",
-            "",
-        )
+        work = f"{len(self.kernels)} kernels, {moved:,} bytes moved, {flops:,} FLOPs"
+        yield f"{work}, peak memory {self.peak_bytes:,} bytes", ""
         for number, k in enumerate(self.kernels):
             facts = [
                 f"[{number}] {k.ops}",

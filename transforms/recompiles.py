@@ -56,9 +56,9 @@ def _changes(fun: Callable[..., Any], old: Signature, new: Signature) -> Iterato
                     yield f"{Label(fun, one.structure, leaf, one.positions)} {verb}"
         if not found:
             yield f"the arguments' structure went from {old.structure} to {new.structure}"
-    for name, before, now in zip(Settings._fields, old.settings, new.settings):
-        if before != now:
-            yield f"the setting {name} went from {before} to {now}"
+    for setting, earlier, later in zip(Settings._fields, old.settings, new.settings):
+        if earlier != later:
+            yield f"the setting {setting} went from {earlier} to {later}"
 
 
 def warn_of_retracing(fun: Callable[..., Any], name: str, old: Signature, new: Signature) -> None:
