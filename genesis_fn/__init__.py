@@ -27,11 +27,29 @@ __version__ = "0.1.0"
 
 local_devices, local_device_count = devices, device_count
 
+_LOADED_LATER = {
+    "save": "checkpoints.save",
+    "load": "checkpoints.load",
+    "process_index": "distributed.rank",
+    "process_count": "distributed.world_size",
+}
+_INSTEAD = {
+    **dict.fromkeys(
+        ("pmap", "shard_map", "sharding", "make_mesh"),
+        "run a process for each device, with distributed.spmd(f, axis_name)",
+    ),
+    "enable_x64": "give the inputs dtype=float64, which they keep",
+    "custom_gradient": "use custom_vjp",
+    "closure_convert": "pass the values to differentiate as arguments",
+}
+
 
 def __getattr__(name: str) -> _Any:
     """Submodules load on first use, which keeps `import genesis_fn` quick."""
-    if name in ("save", "load"):
-        return getattr(_import_module(".checkpoints", __name__), name)
+    if name in _LOADED_LATER:
+        module, _, function = _LOADED_LATER[name].partition(".")
+        return getattr(_import_module(f".{module}", __name__), function)
     if name.startswith("_") or _find_spec(f"{__name__}.{name}") is None:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        advice = f"; {_INSTEAD[name]}" if name in _INSTEAD else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
     return _import_module(f".{name}", __name__)

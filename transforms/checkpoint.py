@@ -10,6 +10,7 @@ from genesis_fn.primitives.core.errors import user_facing
 
 from .closures import Closure, interned
 from .forward import Tangent, may_differentiate
+from .policies import Policy, keeping
 from .programs import derived, inline, map_programs, run_batched, run_jvp, run_pullback
 from .pytrees import FlatFunction, argument_positions, flatten, take_apart, with_arguments
 
@@ -80,16 +81,16 @@ def checkpoint(
     fun: Callable[..., Any],
     *,
     prevent_cse: bool = True,
-    policy: None = None,
+    policy: Policy | None = None,
     static_argnums: int | Sequence[int] = (),
 ) -> Callable[..., Any]:
     """`fun`, with its intermediate values computed again in the backward pass and not stored.
 
+    `policy` picks values to store after all, among those outside `fun`'s loops and branches.
     Without `prevent_cse` the compiler may merge the two computations again.
     """
-    if policy is not None:
-        got = "a policy; put checkpoint around the parts that should be computed again"
-        raise error(NotImplementedError, "checkpoint", "policy=None", got)
+    if policy is not None and not callable(policy):
+        raise error(TypeError, "checkpoint", "a policy from checkpoint_policies", repr(policy))
 
     @user_facing
     @wraps(fun, updated=())
@@ -101,7 +102,10 @@ def checkpoint(
         inputs = take_apart("checkpoint", ([args[n] for n in positions], kwargs), fun, positions)
         flat = FlatFunction("checkpoint", with_arguments(fun, positions, args, {}), inputs)
         program, captured = Closure.of(flat, [x.type for x in inputs.arrays], "checkpoint")
-        results = _run(_bounded(interned(program)), captured + inputs.arrays, barrier=prevent_cse)
+        operands = captured + inputs.arrays
+        if policy is not None:
+            program, operands = keeping(policy, program, operands)
+        results = _run(_bounded(interned(program)), operands, barrier=prevent_cse)
         return flat.result.rebuild(results)
 
     return checkpointed

@@ -1,9 +1,12 @@
 """The transformations that `genesis_fn` exports."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
+
+from genesis_fn.primitives.core import error
 
 from .autocast import autocast
 from .autodiff import grad, jvp, value_and_grad, vjp
@@ -29,6 +32,14 @@ def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[
     if name is not None:
         named.__name__ = named.__qualname__ = name
     return named
+
+
+@contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """A label for the reader, as a block or a decorator. Profiles name kernels by source line."""
+    if not isinstance(name, str):
+        raise error(TypeError, "named_scope", "a string", repr(name))
+    yield
 
 
 def clear_caches() -> None:
@@ -59,6 +70,7 @@ __all__ = [
     "make_jaxpr",
     "make_program",
     "named_call",
+    "named_scope",
     "pure_callback",
     "remat",
     "value_and_grad",

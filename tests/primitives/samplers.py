@@ -38,6 +38,7 @@ TESTED_IN = {
     "linalg/test_linalg_functions.py": "cholesky triangular_solve lu solve qr eigh svd eig",
     "files/test_export_sizes.py": "size",
     "libs/test_random_table.py": "gamma_at_quantile",
+    "libs/test_jax_settings.py": "recall",
 }
 COVERED_ELSEWHERE = {name: path for path, names in TESTED_IN.items() for name in names.split()}
 

@@ -96,7 +96,7 @@ CASES = {
     ),
     "callback": (lambda: gf.pure_callback(lambda: {"w": V2}, TREE), ["result['w']", "[3]", "[2]"]),
     "autocast": (lambda: gf.autocast(jnp.sin, jnp.float32), ["bfloat16 or float16"]),
-    "policy": (lambda: gf.checkpoint(jnp.sin, policy=len), ["policy=None"]),
+    "policy": (lambda: gf.checkpoint(jnp.sin, policy="dots"), ["checkpoint_policies"]),
     "jacobian": (lambda: gf.jacrev(lambda x: x > 0)(V2), ["jacrev", "result", "bool[2]"]),
 }
 
