@@ -46,7 +46,7 @@ def _merged(group: list[Equation]) -> Equation:
 
 
 def _in_buckets(program: Program) -> Program:
-    """Small collectives wait, with whatever uses them, until an effect needs one or they fill up."""
+    """Small collectives wait, with whatever uses them, until an effect comes or they fill up."""
     done: list[Equation] = []
     buckets: dict[Any, list[Equation]] = defaultdict(list)
     delayed: list[Equation] = []

@@ -1,5 +1,8 @@
 """Lower-level ops: control flow, convolution, windows and general dot products."""
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from genesis_fn.numpy import (
     abs,
     acos,
@@ -63,12 +66,13 @@ from genesis_fn.transforms.control import (
     while_loop,
 )
 
-from .contraction import Precision, batch_matmul, dot, dot_general
+from .contraction import Precision, PrecisionLike, batch_matmul, dot, dot_general
 from .convolution import (
     ConvDimensionNumbers,
     conv,
     conv_dimension_numbers,
     conv_general_dilated,
+    conv_general_dilated_patches,
     conv_transpose,
 )
 from .elementwise import (
@@ -85,6 +89,7 @@ from .elementwise import (
     integer_pow,
     lgamma,
     logistic,
+    optimization_barrier,
     population_count,
     rem,
     round,
@@ -95,14 +100,39 @@ from .elementwise import (
     shift_right_logical,
     stop_gradient,
 )
-from .ordering import cumlogsumexp, cummax, cummin, cumprod, cumsum, sort, sort_key_val, top_k
+from .ordering import (
+    approx_max_k,
+    approx_min_k,
+    argmax,
+    argmin,
+    cumlogsumexp,
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    sort,
+    sort_key_val,
+    top_k,
+)
 from .padding import pad, padtype_to_pads
-from .parallel import all_gather, axis_index, axis_size, pmax, pmean, pmin, psum, psum_scatter
-from .reductions import reduce, reduce_window
+from .parallel import (
+    all_gather,
+    all_to_all,
+    axis_index,
+    axis_size,
+    pmax,
+    pmean,
+    pmin,
+    ppermute,
+    psum,
+    psum_scatter,
+)
+from .reductions import reduce, reduce_max, reduce_min, reduce_prod, reduce_sum, reduce_window
 from .shapes import (
     broadcast,
     broadcast_in_dim,
     broadcasted_iota,
+    collapse,
     concatenate,
     expand_dims,
     full_like,
@@ -128,12 +158,18 @@ from .slicing import (
 __all__ = [
     "ConvDimensionNumbers",
     "Precision",
+    "PrecisionLike",
     "RoundingMethod",
     "abs",
     "acos",
     "acosh",
     "add",
     "all_gather",
+    "all_to_all",
+    "approx_max_k",
+    "approx_min_k",
+    "argmax",
+    "argmin",
     "asin",
     "asinh",
     "associative_scan",
@@ -155,6 +191,7 @@ __all__ = [
     "cbrt",
     "ceil",
     "clamp",
+    "collapse",
     "complex",
     "concatenate",
     "cond",
@@ -162,6 +199,7 @@ __all__ = [
     "conv",
     "conv_dimension_numbers",
     "conv_general_dilated",
+    "conv_general_dilated_patches",
     "conv_transpose",
     "convert_element_type",
     "cos",
@@ -213,6 +251,7 @@ __all__ = [
     "ne",
     "neg",
     "nextafter",
+    "optimization_barrier",
     "pad",
     "padtype_to_pads",
     "pmax",
@@ -220,11 +259,16 @@ __all__ = [
     "pmin",
     "population_count",
     "pow",
+    "ppermute",
     "psum",
     "psum_scatter",
     "real",
     "reciprocal",
     "reduce",
+    "reduce_max",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_sum",
     "reduce_window",
     "rem",
     "reshape",
@@ -257,3 +301,9 @@ __all__ = [
     "transpose",
     "while_loop",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name != "linalg":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _import_module(".linalg", __name__)

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from genesis_fn._compose import integers
 from genesis_fn.numpy._widening import warn_if_widened
@@ -22,6 +22,9 @@ class Precision(enum.Enum):
     @classmethod
     def _missing_(cls, value: object) -> Any:
         return cls.__members__.get(str(value).upper())
+
+
+PrecisionLike: TypeAlias = str | Precision | tuple[str | Precision, str | Precision] | None
 
 
 def precision_name(precision: Any) -> str | None:

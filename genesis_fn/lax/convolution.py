@@ -1,8 +1,10 @@
 """Convolution: a dot product of the kernel with the windows of the padded input."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from genesis_fn import numpy as jnp
 from genesis_fn._compose import fused, integers
 from genesis_fn.primitives.core import Array, DType, Shape, ShapeError, error, operand
 from genesis_fn.primitives.dot import dot
@@ -187,3 +189,26 @@ def conv_transpose(
         w, layout = flip(w, spatial), layout._replace(rhs_spec=(inputs, outputs, *spatial))
     options = {"precision": precision, "preferred_element_type": preferred_element_type}
     return conv_general_dilated(x, w, (1,) * count, padding, strides, dilations, layout, **options)
+
+
+def conv_general_dilated_patches(
+    lhs: Any,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Any,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The windows that a convolution would see, as features: each input feature's, in turn."""
+    x, sizes = operand(lhs, "conv_general_dilated_patches"), integers(filter_shape)
+    specs = conv_dimension_numbers(x.shape, (1, 1, *sizes), dimension_numbers)
+    features, count = x.shape[specs.lhs_spec[1]], math.prod(sizes)
+    pickers = jnp.tile(jnp.eye(count, dtype=x.dtype), (features, 1)).reshape(-1, 1, *sizes)
+    geometry = window_strides, padding, lhs_dilation, rhs_dilation
+    specs = specs._replace(rhs_spec=range(x.ndim))
+    return conv_general_dilated(
+        x, pickers, *geometry, specs, features, 1, precision, preferred_element_type
+    )

@@ -12,6 +12,7 @@ from genesis_fn._compose import formula, fused
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import special
 from genesis_fn.primitives.complex import complex_p
+from genesis_fn.primitives.control import barrier_p
 from genesis_fn.primitives.core import Array, ShapeError, dtypes, error, operand, unwrap, wrap
 from genesis_fn.primitives.promotion import apply, promote
 
@@ -149,6 +150,14 @@ def stop_gradient(x: Any) -> Any:
         return wrap(ew.stop_gradient_p.bind(array), weak)
 
     return tree.map(stopped, x)
+
+
+def optimization_barrier(operand: Any, /) -> Any:
+    """The same tree of values, which the compiler neither fuses nor merges with what made them."""
+    leaves, structure = tree.flatten(operand)
+    given = [unwrap(leaf, "optimization_barrier") for leaf in leaves]
+    passed = barrier_p.bind_all(*(array for array, _ in given))
+    return tree.unflatten(structure, [wrap(x, weak) for x, (_, weak) in zip(passed, given)])
 
 
 @formula

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from genesis_fn import numpy as jnp
 from genesis_fn._compose import floating, fused
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import sorting
@@ -47,6 +48,31 @@ def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Array, Array]:
         raise error(ValueError, "top_k", f"k from 0 to {x.shape[axis]}", k, x)
     values, positions = sorting.top_k(move_axis(x, axis, last), k)
     return move_axis(values, last, axis), move_axis(positions, last, axis)
+
+
+def approx_max_k(
+    operand: Any, k: int, reduction_dimension: int = -1, recall_target: float = 0.95
+) -> tuple[Array, Array]:
+    """`top_k`, which is exact and so meets any `recall_target`."""
+    return top_k(operand, k, axis=reduction_dimension)
+
+
+def approx_min_k(
+    operand: Any, k: int, reduction_dimension: int = -1, recall_target: float = 0.95
+) -> tuple[Array, Array]:
+    """The `k` smallest floats along an axis, smallest first, and their positions. It is exact."""
+    values, positions = top_k(-floating("approx_min_k", operand), k, axis=reduction_dimension)
+    return -values, positions
+
+
+def argmax(operand: Any, axis: int, index_dtype: Any) -> Array:
+    """The position of the first largest element along an axis."""
+    return jnp.astype(jnp.argmax(operand, axis), index_dtype)
+
+
+def argmin(operand: Any, axis: int, index_dtype: Any) -> Array:
+    """The position of the first smallest element along an axis."""
+    return jnp.astype(jnp.argmin(operand, axis), index_dtype)
 
 
 def _running(op: str, combine: str, what: str) -> Callable[..., Array]:

@@ -4,9 +4,10 @@ Each takes a pytree, and one axis name or a tuple of them, of which the last var
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from genesis_fn import numpy as jnp
 from genesis_fn.primitives import collectives, shape
 from genesis_fn.primitives.core import (
     Array,
@@ -110,6 +111,22 @@ def pmin(x: Any, axis_name: Any) -> Any:
     return _extremum(collectives.pmin_p, x, axis_name)
 
 
+def _parts(op: str, x: Array, at: int, count: int, tiled: bool) -> Array:
+    """`x` cut along axis `at` into a slice, or if `tiled` a block, for each member, stacked."""
+    if x.shape[at] % count if tiled else x.shape[at] != count:
+        expected = f"a size of {'a multiple of ' * tiled}{count} along axis {at}"
+        raise error(ShapeError, op, expected, x.type, x)
+    if tiled:
+        x = shape.reshape(x, (*x.shape[:at], count, x.shape[at] // count, *x.shape[at + 1 :]))
+    return shape.move_axis(x, at, 0)
+
+
+def _joined(parts: Array, at: int, tiled: bool) -> Array:
+    """The inverse of `_parts`."""
+    (count, *sizes), y = parts.shape, shape.move_axis(parts, 0, at)
+    return shape.reshape(y, shape.replaced(tuple(sizes), at, count * sizes[at])) if tiled else y
+
+
 def all_gather(x: Any, axis_name: Any, *, axis: int = 0, tiled: bool = False) -> Any:
     """Every member's `x`, stacked at `axis`; or if `tiled`, concatenated along it."""
     axes = _axes("all_gather", axis_name)
@@ -118,10 +135,7 @@ def all_gather(x: Any, axis_name: Any, *, axis: int = 0, tiled: bool = False) ->
         x = operand(leaf, "all_gather")
         at = canonical_axis("all_gather", axis, x.ndim + (not tiled), x)
         y = shape.reshape(_over(collectives.all_gather_p, x, axes[::-1]), (_size(axes), *x.shape))
-        y = shape.move_axis(y, 0, at)
-        if tiled:
-            return shape.reshape(y, shape.replaced(x.shape, at, _size(axes) * x.shape[at]))
-        return y
+        return _joined(y, at, tiled)
 
     return _each_leaf(gathered, x)
 
@@ -134,13 +148,43 @@ def psum_scatter(x: Any, axis_name: Any, *, scatter_dimension: int = 0, tiled: b
     def scattered(leaf: Any) -> Array:
         x = _summand("psum_scatter", leaf)
         at = canonical_axis("psum_scatter", scatter_dimension, x.ndim, x)
-        if x.shape[at] % count if tiled else x.shape[at] != count:
-            expected = f"a size of {'a multiple of ' * tiled}{count} along axis {at}"
-            raise error(ShapeError, "psum_scatter", expected, x.type, x)
-        if tiled:
-            x = shape.reshape(x, (*x.shape[:at], count, x.shape[at] // count, *x.shape[at + 1 :]))
-        x = shape.move_axis(x, at, 0)
+        x = _parts("psum_scatter", x, at, count, tiled)
         x = shape.reshape(x, (*(axis.size for axis, _ in axes), *x.shape[1:]))
         return _over(collectives.psum_scatter_p, x, axes)
 
     return _each_leaf(scattered, x)
+
+
+def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
+    """`x` sent along each (source, destination) pair; zeros for a member that is sent nothing.
+
+    It is an `all_gather`, and moves as many bytes.
+    """
+    count, sources = _size(_axes("ppermute", axis_name)), {to: source for source, to in perm}
+    members = {*sources, *sources.values()}
+    if not len(perm) == len(sources) == len(set(sources.values())) or members - set(range(count)):
+        expected = f"sources and destinations below {count}, each at most once"
+        raise error(ValueError, "ppermute", expected, perm)
+    source = jnp.asarray([sources.get(to, count) for to in range(count)])[axis_index(axis_name)]
+    return _each_leaf(
+        lambda rows: rows.at[source].get(mode="fill", fill_value=0), all_gather(x, axis_name)
+    )
+
+
+def all_to_all(
+    x: Any, axis_name: Any, split_axis: int, concat_axis: int, *, tiled: bool = False
+) -> Any:
+    """This member's slice of every member's `x` along `split_axis`, stacked at `concat_axis`.
+
+    If `tiled`, blocks are concatenated instead. It is an `all_gather`, and moves as many bytes.
+    """
+    count, op = _size(_axes("all_to_all", axis_name)), "all_to_all"
+
+    def exchanged(leaf: Any) -> Array:
+        x = operand(leaf, op)
+        at, to = (canonical_axis(op, axis, x.ndim, x) for axis in (split_axis, concat_axis))
+        parts = _parts(op, x, at, count, tiled)
+        mine = jnp.take(all_gather(parts, axis_name), axis_index(axis_name), 1, mode="clip")
+        return _joined(mine, to, tiled)
+
+    return _each_leaf(exchanged, x)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from genesis_fn import numpy as jnp
 from genesis_fn._compose import axes_of, fused, integers
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import reduce as builtin
@@ -164,3 +165,19 @@ def reduce_window(
     start = fold.start_unless_neutral(reduction)
     result = _pool(x, start, _POOLING.get(reduction, reduction), widths, spec)
     return fold.structure.unflatten([result])
+
+
+def _over_axes(op: str, function: Callable[..., Array], what: str) -> Callable[..., Array]:
+    def reduction(operand: Any, axes: Sequence[int]) -> Array:
+        x = jnp.asarray(operand)
+        return jnp.astype(function(x, axes_of(op, axes, x)), x.dtype)
+
+    reduction.__name__ = reduction.__qualname__ = op
+    reduction.__doc__ = f"The {what} over `axes`, in the operand's dtype."
+    return reduction
+
+
+reduce_sum = _over_axes("reduce_sum", jnp.sum, "sum")
+reduce_prod = _over_axes("reduce_prod", jnp.prod, "product")
+reduce_max = _over_axes("reduce_max", jnp.max, "maximum")
+reduce_min = _over_axes("reduce_min", jnp.min, "minimum")

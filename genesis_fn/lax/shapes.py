@@ -1,5 +1,6 @@
 """Making arrays and rearranging their axes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,15 @@ def reshape(
 ) -> Array:
     """Reshape, after transposing by `dimensions` if they are given."""
     return jnp.reshape(operand if dimensions is None else transpose(operand, dimensions), new_sizes)
+
+
+def collapse(operand: Any, start_dimension: int, stop_dimension: int | None = None) -> Array:
+    """Merge the axes from `start_dimension` up to `stop_dimension` into one."""
+    shape = jnp.shape(operand)
+    start, stop, _ = slice(start_dimension, stop_dimension).indices(len(shape))
+    if stop < start:
+        raise error(ShapeError, "collapse", "a start that is not after the stop", (start, stop))
+    return jnp.reshape(operand, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
 
 
 def transpose(operand: Any, permutation: Sequence[int]) -> Array:

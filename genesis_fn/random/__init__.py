@@ -7,15 +7,19 @@ from .continuous import (
     laplace,
     logistic,
     lognormal,
+    maxwell,
     multivariate_normal,
     normal,
     orthogonal,
     pareto,
     rayleigh,
+    triangular,
     truncated_normal,
     uniform,
+    wald,
     weibull_min,
 )
+from .counts import binomial, multinomial
 from .discrete import (
     bernoulli,
     bits,
@@ -27,13 +31,26 @@ from .discrete import (
     randint,
 )
 from .keys import KeyArray, PRNGKey, clone, fold_in, key, key_data, key_impl, split, wrap_key_data
-from .rejection import beta, chisquare, dirichlet, gamma, loggamma, poisson, t
+from .rejection import (
+    ball,
+    beta,
+    chisquare,
+    dirichlet,
+    f,
+    gamma,
+    generalized_normal,
+    loggamma,
+    poisson,
+    t,
+)
 
 __all__ = [
     "KeyArray",
     "PRNGKey",
+    "ball",
     "bernoulli",
     "beta",
+    "binomial",
     "bits",
     "categorical",
     "cauchy",
@@ -42,8 +59,10 @@ __all__ = [
     "clone",
     "dirichlet",
     "exponential",
+    "f",
     "fold_in",
     "gamma",
+    "generalized_normal",
     "geometric",
     "gumbel",
     "key",
@@ -53,6 +72,8 @@ __all__ = [
     "loggamma",
     "logistic",
     "lognormal",
+    "maxwell",
+    "multinomial",
     "multivariate_normal",
     "normal",
     "orthogonal",
@@ -64,8 +85,10 @@ __all__ = [
     "rayleigh",
     "split",
     "t",
+    "triangular",
     "truncated_normal",
     "uniform",
+    "wald",
     "weibull_min",
     "wrap_key_data",
 ]

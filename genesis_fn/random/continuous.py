@@ -167,3 +167,31 @@ def weibull_min(
     """Weibull."""
     spread, power = parameters("weibull_min", shape, dtype, scale, concentration)
     return exponential(key, shape, dtype) ** (1 / power) * spread
+
+
+@sampler()
+def maxwell(key: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """The length of a standard normal vector in three dimensions."""
+    return jnp.sqrt(jnp.sum(jnp.square(normal(key, (*shape, 3), dtype)), axis=-1))
+
+
+@sampler()
+def triangular(
+    key: Any, left: Any, mode: Any, right: Any, shape: Any = None, dtype: Any = None
+) -> Array:
+    """Between `left` and `right`, with a density that rises in a line to `mode` and then falls."""
+    low, peak, high = parameters("triangular", shape, dtype, left, mode, right)
+    u, width = uniform(key, low.shape, dtype), high - low
+    rising = low + jnp.sqrt(u * width * (peak - low))
+    falling = high - jnp.sqrt((1 - u) * width * (high - peak))
+    return ew.select(u * width < peak - low, rising, falling)
+
+
+@sampler()
+def wald(key: Any, mean: Any, shape: Any = None, dtype: Any = None) -> Array:
+    """Inverse Gaussian with scale 1 (Michael, Schucany and Haas, 1976)."""
+    (mean,), (first, second) = parameters("wald", shape, dtype, mean), split(key)
+    half = mean * jnp.square(normal(first, mean.shape, dtype)) / 2
+    ratio = 1 + half + jnp.sqrt(half * (half + 2))  # the two roots are mean / ratio, mean * ratio
+    smaller = uniform(second, mean.shape, dtype) <= ratio / (ratio + 1)
+    return ew.select(smaller, mean / ratio, mean * ratio)

@@ -75,6 +75,11 @@ class KeyArray:
 
     flatten = ravel
 
+    @property
+    def at(self) -> "_KeysAt":
+        """`keys.at[index].set(new)`, and `.get()`."""
+        return _KeysAt(self, ())
+
     def block_until_ready(self) -> "KeyArray":
         self.data.block_until_ready()
         return self
@@ -104,10 +109,7 @@ class KeyArray:
         return (self[row] for row in range(len(self)))
 
     def __getitem__(self, index: Any) -> "KeyArray":
-        # The last slice keeps the index away from the two words.
-        return KeyArray(
-            self.data[(*(index if isinstance(index, tuple) else (index,)), slice(None))]
-        )
+        return KeyArray(self.data[_whole_keys(index)])
 
     def __eq__(self, other: object) -> Any:
         if not isinstance(other, KeyArray):
@@ -119,6 +121,27 @@ class KeyArray:
 
     def __repr__(self) -> str:
         return f"KeyArray({self.data})"
+
+
+def _whole_keys(index: Any) -> tuple[Any, ...]:
+    """The last slice keeps `index` away from the two words."""
+    return *(index if isinstance(index, tuple) else (index,)), slice(None)
+
+
+@dataclasses.dataclass(frozen=True)
+class _KeysAt:
+    keys: KeyArray
+    index: Any
+
+    def __getitem__(self, index: Any) -> "_KeysAt":
+        return _KeysAt(self.keys, index)
+
+    def get(self, **options: Any) -> KeyArray:
+        return KeyArray(self.keys.data.at[_whole_keys(self.index)].get(**options))
+
+    def set(self, values: Any, **options: Any) -> KeyArray:
+        place = self.keys.data.at[_whole_keys(self.index)]
+        return KeyArray(place.set(_data("at", values), **options))
 
 
 register_pytree_with_keys(

@@ -14,6 +14,7 @@ from genesis_fn.scipy.special import gammaln
 from genesis_fn.transforms.batching import vmap
 
 from .continuous import exponential, normal, uniform
+from .discrete import rademacher
 from .keys import split
 from .sampler import parameter, parameters, result_shape, sampler
 
@@ -110,6 +111,31 @@ def t(key: Any, df: Any, shape: Any = None, dtype: Any = None) -> Array:
     normal_key, gamma_key = split(key)
     spread = jnp.sqrt(half / gamma(gamma_key, half, dtype=dtype))
     return normal(normal_key, half.shape, dtype) * spread
+
+
+@sampler()
+def f(key: Any, dfnum: Any, dfden: Any, shape: Any = None, dtype: Any = None) -> Array:
+    """Fisher's F: the ratio of two chi-squared variates, each over its degrees of freedom."""
+    freedoms = zip(split(key)[::-1], parameters("f", shape, dtype, dfnum, dfden))
+    above, below = (chisquare(k, df, dtype=dtype) / df for k, df in freedoms)
+    return above / below
+
+
+@sampler()
+def generalized_normal(key: Any, p: Any, shape: Any = (), dtype: Any = None) -> Array:
+    """With a density in proportion to `exp(-abs(x) ** p)`."""
+    (power,), (size_key, sign_key) = parameters("generalized_normal", shape, dtype, p), split(key)
+    size = ew.exp(_log_gamma(size_key, 1 / widened(power)) / power)
+    return rademacher(sign_key, power.shape, dtype) * ew.cast(size, dtype)
+
+
+@sampler("d")
+def ball(key: Any, d: int, p: Any = 2, shape: Any = (), dtype: Any = None) -> Array:
+    """Uniform in the unit ball of the `p`-norm, along a last axis of size `d` (Barthe, 2005)."""
+    first, second = split(key)
+    point = generalized_normal(first, p, (*shape, d), dtype)
+    radius = (jnp.sum(abs(point) ** p, axis=-1) + exponential(second, shape, dtype)) ** (1 / p)
+    return point / radius[..., None]  # type: ignore[no-any-return]
 
 
 def _count_arrivals(key: Array, rate: Array) -> Array:

@@ -20,6 +20,7 @@ from genesis_fn.primitives.core import Array, Concrete, error, operand
 from genesis_fn.primitives.core.dtypes import FLOAT64
 
 from . import incomplete
+from .bessel import i0, i0e, i1, i1e
 
 __all__ = [
     "beta",
@@ -38,6 +39,10 @@ __all__ = [
     "gammaincc",
     "gammaln",
     "gammasgn",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
     "kl_div",
     "log_ndtr",
     "log_softmax",

@@ -62,6 +62,13 @@ def psum_scatter(lib, x):
 
 
 @case
+def ppermute_and_all_to_all(lib, x):
+    ring = [(n, (n + 1) % len(x)) for n in range(len(x))]
+    blocks = lib.lax.all_to_all(x.ravel(), "i", 0, 0, tiled=True).reshape(x.shape)
+    return lib.lax.ppermute(x, "i", ring) * lib.lax.all_to_all(x, "i", 0, 0) + blocks
+
+
+@case
 def broadcast_from_the_first(lib, x):
     total = lib.lax.psum(x, "i")
     return lib.lax.psum(lib.numpy.where(lib.lax.axis_index("i") == 0, total * x, 0), "i")

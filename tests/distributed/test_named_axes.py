@@ -130,6 +130,15 @@ def test_a_sum_is_shared_by_the_lanes_and_the_size_is_a_number():
     assert_close(named(function, out_axes=None)(X), expected)
 
 
+def test_all_to_all_stacks_the_slices_at_the_other_axis():
+    assert_close(named(lambda x: lax.all_to_all(x, "i", 0, 1))(X), X.transpose(1, 2, 0))
+
+
+def test_a_lane_that_is_sent_nothing_gets_zeros():
+    got = named(lambda x: lax.ppermute(x, "i", [(0, 2), (2, 3)]))(jnp.arange(1, 5))
+    assert got.tolist() == [0, 0, 1, 3]
+
+
 def test_a_jitted_function_follows_the_axis_that_it_is_called_under():
     share = gf.jit(lambda x: x / lax.psum(x, "i") + lax.axis_size("i"))
     for size in (2, 4, 2):
@@ -172,6 +181,9 @@ def printing_branch(x):
         (lambda x: lax.psum_scatter(x.T, "i"), ValueError, "size of 4 along axis 0"),
         (lambda x: lax.psum_scatter(x.T, "i", tiled=True), ValueError, "a multiple of 4"),
         (lambda x: lax.all_gather(x, "i", axis=3), ValueError, "all_gather.*an axis"),
+        (lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)]), ValueError, "each at most once"),
+        (lambda x: lax.ppermute(x, "i", [(0, 4)]), ValueError, "below 4"),
+        (lambda x: lax.all_to_all(x, "i", 1, 0), ValueError, "size of 4 along axis 1"),
         (lambda x: lax.pmax(x * 1j, "i"), TypeError, "real numbers"),
         (lambda x: lax.psum("x", "i"), TypeError, "psum: expected an array"),
         (lambda x: spmd(jnp.sin, ["i"]), TypeError, "hashable axis_name"),

@@ -96,7 +96,9 @@ LAX = [
     row("bitcast_convert_type", M.astype("int8"), "int32"),
     row("select", bools(3, 4), X, Y),
     row("select_n", ints(3, 4, low=0, high=3), X, Y, UNIT),
+    row("optimization_barrier", {"x": X, "m": M}),
     # Shapes
+    row("collapse", CUBE, 1),
     row("broadcast", X, (2,)),
     row("broadcast_in_dim", X[:, :1], (3, 2, 5), (0, 2)),
     row("broadcast_shapes", (3, 1), (2, 1, 4)).but(jit=False),
@@ -128,6 +130,8 @@ LAX = [
     row("sort", (N, M // 5, X), num_keys=2),
     row("sort_key_val", N, X),
     row("top_k", TIES, 3),
+    *(row(name, X, 2, 0) for name in ("approx_max_k", "approx_min_k")),
+    *(row(name, TIES, 1, "int8") for name in ("argmax", "argmin")),
     row("top_k", X, 2, axis=0),
     *(
         row(name, X, 1, reverse=True)
@@ -158,7 +162,12 @@ LAX = [
     row("padtype_to_pads", (7, 8), (3, 4), (2, 3), "SAME").but(
         jit=False, call=lambda lax, *args: np.int32(lax.padtype_to_pads(*args))
     ),
+    row(
+        "conv_general_dilated_patches", floats(2, 5, 4, 3), (3, 2), (2, 1), "SAME", None, None, NHWC
+    ),
     # Reductions
+    *(row(f"reduce_{name}", CUBE, (0, 2)) for name in ("sum", "prod", "max", "min")),
+    row("reduce_sum", M.astype("int8") * 14, (1,)),
     pool(floats(2, 6, 7), -np.inf, "max", (1, 3, 2), (1, 2, 1), "SAME"),
     pool(floats(2, 6, 7), np.inf, "min", (2, 2, 2), (1, 2, 2), [(0, 0), (1, 1), (0, 1)]),
     row("reduce_window", TIES).but(call=gradient_of_max_pool, grad=False),
@@ -186,12 +195,32 @@ IMAGE = [
     row("resize", ints(4, 5), (8, 3), "linear"),
     row("ResizeMethod", X).but(call=lambda m, x: m.resize(x, (5, 3), m.ResizeMethod.LANCZOS5)),
 ]
+SQUARE = X @ X.T + 2 * np.eye(3, dtype="f") + floats(3, 3, low=0, high=0.1)
+LINALG = [
+    row("cholesky", SQUARE),
+    row("eigh", SQUARE).but(call=lambda m, x: [abs(y) for y in m.eigh(x)]),
+    row("qr", X.T, full_matrices=False),
+    row("svd", X, compute_uv=False),
+    row("triangular_solve", SQUARE, X.T),
+    row("triangular_solve", SQUARE, X[:, 0], transpose_a=True, unit_diagonal=True),
+    row("triangular_solve", SQUARE, X, left_side=True, lower=True, transpose_a=True),
+    row("triangular_solve", SQUARE + 1j, complexes(3, 2), left_side=True, conjugate_a=True),
+]
+COLLECTIVES = (
+    "all_gather all_to_all axis_index axis_size pmax pmean pmin ppermute psum psum_scatter"
+)
+TYPES = ["ConvDimensionNumbers", "PrecisionLike"]
 CONTROL_FLOW = ["associative_scan", "cond", "fori_loop", "map", "scan", "switch", "while_loop"]
 
 
 @pytest.mark.parametrize("case", LAX, ids=str)
 def test_lax(case):
     check(case, lax, "jax.lax")
+
+
+@pytest.mark.parametrize("case", LINALG, ids=str)
+def test_lax_linalg(case):
+    check(case, lax.linalg, "jax.lax.linalg")
 
 
 @pytest.mark.parametrize("case", OPS, ids=str)
@@ -205,5 +234,6 @@ def test_image(case):
 
 
 def test_every_name_has_a_row():
-    assert not missing(lax, LAX, covered_elsewhere=[*CONTROL_FLOW, "ConvDimensionNumbers"])
+    assert not missing(lax, LAX, covered_elsewhere=[*CONTROL_FLOW, *COLLECTIVES.split(), *TYPES])
+    assert not missing(lax.linalg, LINALG)
     assert not missing(ops, OPS) + missing(image, IMAGE)

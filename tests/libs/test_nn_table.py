@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy.signal
 import scipy.special
-from api_table import bools, check, floats, ints, missing, row
+from api_table import bools, check, complexes, floats, ints, missing, row
 
 from genesis_fn import nn
-from genesis_fn.scipy import special, stats
+from genesis_fn.scipy import ndimage, signal, special, stats
 
 X, POSITIVE = floats(3, 4), floats(3, 4, low=0.2, high=6)
 UNIT, OTHER = floats(3, 4, low=0.02, high=0.98), floats(3, 4, low=0.2, high=6, seed=1)
@@ -65,6 +66,14 @@ SPECIAL = [
         for name in ["beta", "betaln", "kl_div", "rel_entr", "xlog1py", "xlogy"]
     ),
     *(row(name, POSITIVE, OTHER) for name in ("gammainc", "gammaincc")),
+    *(row(name, KINKS * 1.5) for name in ("i0e", "i1", "i1e")),
+    row("i0", KINKS + 0.5),  # JAX gives it a slope at 0
+    *(
+        row(name, np.linspace(-40, 40, 321)).but(
+            oracle=getattr(scipy.special, name), tolerance=1e-14
+        )
+        for name in ("i0", "i1e")
+    ),
     row("gammasgn", X * 3),
     row("log_ndtr", KINKS).but(oracle=scipy.special.log_ndtr),
     row("log_ndtr", X),
@@ -96,8 +105,40 @@ FAMILIES = [
     row("beta.pdf", UNIT, POSITIVE, OTHER),
     row("bernoulli.logpmf", ints(3, 4, low=-1, high=3), UNIT),
     row("poisson.pmf", ints(3, 4, low=-1), POSITIVE),
+    row("logistic.logpdf", X, 1.0, POSITIVE),
+    *(row(f"{name}.logpdf", POSITIVE, OTHER, -0.5, 2.0) for name in ("chi2", "pareto")),
+    row("geom.logpmf", ints(3, 4, low=-1), UNIT),
+    *(row(f"{name}.pmf", ints(3, 4, low=0), 9, UNIT) for name in ("binom", "nbinom")),
+    row("dirichlet.pdf", UNIT[:2] / 2, POSITIVE[:, 0]),
+    *(
+        row(f"{name}.cdf", X, -1.0, POSITIVE)
+        for name in ("uniform", "expon", "laplace", "cauchy", "logistic")
+    ),
+    *(row(f"{name}.cdf", POSITIVE, 2.5, -0.5, 2.0) for name in ("gamma", "chi2")),
+    row("beta.cdf", X, 2.0, 3.0, -1.0, 2.5).but(grad=False),
+]
+SIGNAL = [
+    row("convolve", floats(5, 6), X, "same"),
+    row("correlate", complexes(3), complexes(6), "valid"),
+    row("fftconvolve", floats(5, 6), X),
+    # JAX's differ from SciPy's, or raise, where the second array is the larger.
+    *(
+        row(name, floats(*sizes), X[:2], mode).but(oracle=getattr(scipy.signal, name))
+        for name in ("convolve", "correlate", "convolve2d", "correlate2d", "fftconvolve")
+        for sizes, mode in [((5, 6), "same"), ((1, 3), "same"), ((1, 3), "valid"), ((3, 2), "full")]
+    ),
+]
+NDIMAGE = [
+    *(
+        row("map_coordinates", X, [floats(9) * 4, floats(9, seed=1) * 3], 1, mode, 2.0)
+        for mode in ("constant", "mirror", "nearest", "reflect", "wrap")
+    ),
+    row("map_coordinates", ints(3, 4), POSITIVE[:2] / 2, 1),
+    row("map_coordinates", X, [POSITIVE, ints(3, 4, low=0, high=4)], 0),
 ]
 TABLES = {
+    "jax.scipy.signal": (signal, SIGNAL),
+    "jax.scipy.ndimage": (ndimage, NDIMAGE),
     "jax.scipy.stats": (stats, FAMILIES),
     "jax.nn": (nn, NN),
     "jax.scipy.special": (special, SPECIAL),

@@ -28,6 +28,7 @@ RANDOM = [
     typed(
         "wrap_key_data", lambda r, key: r.split(r.wrap_key_data(key), 6).reshape(2, 3).T[1:], KEY
     ),
+    typed("split", lambda r: r.split(r.key(0), 3).at[1].set(r.key(1)).at[1:].get()),
     typed("clone", lambda r: r.clone(r.fold_in(r.key(1), 2))),
     draw("key_data"),
     draw("split"),
@@ -54,6 +55,17 @@ RANDOM = [
     *(draw(name, SHAPES).but(grad=False) for name in ("chisquare", "dirichlet", "loggamma", "t")),
     draw("beta", SHAPES, 0.7).but(grad=False),
     draw("poisson", np.float32([0, 0.5, 4, 10, 300, np.nan]), (9, 6)),
+    draw("f", SHAPES, 3.0).but(grad=False),
+    draw("generalized_normal", 1.5, (7,)),
+    draw("ball", 3, 1, (5,)),
+    draw("maxwell", (2, 3)),
+    draw("triangular", -SHAPES, 0.25, SHAPES[::-1], (4, 2, 3)),
+    draw("wald", SHAPES / 2, (4, 2, 3)).but(grad=False),
+    draw("binomial", np.float32([[0], [7], [90], [5000], [-1]]), CHANCES, (4, 5, 5)).but(
+        grad=False
+    ),
+    draw("binomial", 9, np.float32([0, 1, np.nan])).but(grad=False),
+    draw("multinomial", np.float32([8, 400]), SHAPES / SHAPES.sum(1)[:, None]).but(grad=False),
     draw("randint", (30,), -3, 1000),
     draw("randint", (9, 3), np.int32([0, 5, -(2**31)]), np.int32([10**9, 5, 2**31 - 1])),
     draw("randint", (30,), 0, 256, "uint8"),
