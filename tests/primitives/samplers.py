@@ -39,6 +39,7 @@ TESTED_IN = {
     "files/test_export_sizes.py": "size",
     "libs/test_random_table.py": "gamma_at_quantile",
     "libs/test_jax_settings.py": "recall",
+    "distributed/test_named_axes.py": "psum pmax pmin all_gather psum_scatter",
 }
 COVERED_ELSEWHERE = {name: path for path, names in TESTED_IN.items() for name in names.split()}
 
