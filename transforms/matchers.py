@@ -11,7 +11,8 @@ Matcher = Callable[[Any], list[Any] | None]
 def matcher(structure: Structure) -> Matcher:
     """A function that gives what a tree has in place of the leaves, or None if the rest differs."""
     names: dict[str, Any] = {"flatten": flatten}
-    lines, leaves, pending = [], [], [("tree", structure)]
+    lines: list[str] = []
+    leaves, pending = [], [("tree", structure)]
 
     def constant(value: Any) -> str:  # users' keys and types are passed in, never written out
         names[name := f"c{len(names)}"] = value

@@ -104,6 +104,10 @@ def _normalise_last(s: Simplifier, *args: Array, spec: Spec, precision: str, dty
     return None
 
 
+def _sum_of_no_axes(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
+    return None if axes else x
+
+
 def _sum_through_average(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
     """`sum(p * (g @ v.T))` is `sum(g * (p @ v))`, a product that attention has anyway."""
     product = s.op(x)
@@ -153,7 +157,8 @@ class _Factor(NamedTuple):
 
 def _factors(s: Simplifier, x: Array) -> tuple[list[_Factor], str]:
     """`x` as a product of arrays with as few axes as can be, and the precision that it asks for."""
-    pending, factors, precision = [_Factor(x, tuple(range(x.ndim)))], [], "float32"
+    pending, precision = [_Factor(x, tuple(range(x.ndim)))], "float32"
+    factors: list[_Factor] = []
     while pending:
         value, labels, divides = factor = pending.pop()
         op = s.op(value)
@@ -185,7 +190,7 @@ def _factors(s: Simplifier, x: Array) -> tuple[list[_Factor], str]:
 
 
 def _factored_sum(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
-    """A sum over an outer product is a product of sums, or a matmul: the product is never formed."""
+    """A sum over an outer product is a product of sums, or a matmul: it is never formed."""
     if KIND[x.dtype] != "f" or x.size < 256:
         return None
     factors, precision = _factors(s, x)
@@ -230,7 +235,7 @@ def _factored_sum(s: Simplifier, x: Array, *, axes: Shape) -> Array | None:
 ALGEBRA: Rewrites = {
     dot_p: [_dot_of_views, _normalise_last],
     reduce_sum_p: [
-        lambda s, x, axes: None if axes else x,
+        _sum_of_no_axes,
         _sum_through_average,
         _sum_of_one_term,
         _factored_sum,

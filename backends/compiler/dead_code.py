@@ -8,7 +8,7 @@ from genesis_fn.primitives.core import Atom, Equation, Program
 
 
 def without_dead_code(program: Program, wanted: Sequence[bool] | None = None) -> Program:
-    """`program` with only the `wanted` outputs, and only the work that they and its effects need."""
+    """`program` with only the `wanted` outputs, and the work that they and its effects need."""
     outputs = program.outputs if wanted is None else tuple(compress(program.outputs, wanted))
     live: set[Atom] = set(outputs)
     kept = []

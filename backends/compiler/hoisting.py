@@ -96,11 +96,11 @@ class _Loop:
         return moved
 
     def leaves_level(self, eq: Equation) -> bool:
-        """Whether the result is likely to be stored: a dot's is, and so is one that the loop reads."""
+        """Whether the result is likely to be stored: a dot's is, as is one that the loop reads."""
         return eq.primitive is dot_p or self.uses[eq.outputs[0]] > 1
 
     def sum_terms(self, carry: Var, result: Atom) -> tuple[list[Equation], list[Atom]] | None:
-        """For `carry + terms` with a sum or dot among them: its linear equations and their leaves."""
+        """For `carry + terms` with a sum or dot among them: its linear equations and leaves."""
         if (
             self.uses[carry] != 1
             or self.uses[result] != 1
@@ -144,27 +144,22 @@ def _hoisted_scan(
             outside.run(eq, [loop.level[atom] == PER_STEP for atom in eq.inputs])
     rows = [v for v in outside if loop.level[v] == PER_STEP]
     sums = {
-        carry: terms
+        carry: found
         for carry, result in zip(loop.carry, body.outputs)
-        if (terms := loop.sum_terms(carry, result))
+        if (found := loop.sum_terms(carry, result))
     }
 
     # A dot's operands are stacked; any other term is added up in the loop, before its reduction.
     stacked = dict.fromkeys(body.outputs[carries:])
     leaves = [leaf for _, leaves in sums.values() for leaf in leaves]
+    folds = [(leaf, fold) for leaf in leaves if (fold := loop.fold_of(leaf))]
     dots = {}
-    for leaf in leaves:
-        if (
-            (eq := loop.fold_of(leaf))
-            and eq.primitive is dot_p
-            and all(loop.level[x] for x in eq.inputs)
-        ):
-            if loop.affords(x for x in eq.inputs if x not in stacked and x not in rows):
-                stacked.update(dict.fromkeys(eq.inputs))
-                dots[leaf] = eq
-    reductions = {
-        leaf: eq for leaf in leaves if (eq := loop.fold_of(leaf)) and eq.primitive is not dot_p
-    }
+    for leaf, eq in folds:
+        varies = eq.primitive is dot_p and all(loop.level[x] for x in eq.inputs)
+        if varies and loop.affords(x for x in eq.inputs if x not in stacked and x not in rows):
+            stacked.update(dict.fromkeys(eq.inputs))
+            dots[leaf] = eq
+    reductions = {leaf: eq for leaf, eq in folds if eq.primitive is not dot_p}
     terms = {
         leaf: reductions[leaf].inputs[0] if leaf in reductions else leaf
         for leaf in leaves

@@ -150,7 +150,9 @@ def inlined_equations(
         elif eq.primitive is shape.concatenate_p and out.type.shape[eq.params["axis"]] > TINY:
             inline = len(eq.inputs) <= TINY and demand.count == 1 and not demand.repeated
         elif 8 * traffic <= out.type.nbytes and out.type.size >= LARGE:
-            inline = cost <= CHEAP or (64 * traffic <= out.type.nbytes and out.type.size > 64 * LARGE)
+            inline = cost <= CHEAP or (
+                64 * traffic <= out.type.nbytes and out.type.size > 64 * LARGE
+            )
             inline |= demand.count == 1 and not demand.repeated
         elif demand.by_dot:
             inline = False

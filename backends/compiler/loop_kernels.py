@@ -18,7 +18,7 @@ from . import index as ix
 from .index import Index
 from .kernel import Kernel, Target, with_running_maxima
 from .lower import Lowering, Steps, Unfusable, lowers, offset_by, positions, unrolled_tail
-from .nodes import FALSE, TRUE, Fold, Node, axes_of, constant, make, new_axis
+from .nodes import FALSE, TRUE, Fold, Node, all_of, axes_of, constant, make, new_axis
 
 Reader = Callable[[Index], Node]
 MOST_EQUATIONS = 4000
@@ -46,7 +46,7 @@ class _Held:
     def __call__(self, index: Index) -> Node:
         count, result = len(self.axes), None
         for place, node in self.nodes.items():
-            here = build.all_of(*map(build.equal, place[count:], index[count:]))
+            here = all_of(*map(build.equal, place[count:], index[count:]))
             if here is not FALSE:
                 result = node if result is None else build.select(here, node, result)
         return self._moved(result or node, index[:count])

@@ -173,7 +173,7 @@ def footprint(access: Node) -> int:
     """The bytes that a load or a store touches, at most."""
     buffer = access.attr if access.op == "load" else access.attr[0]
     elements = math.prod(axis.size for axis in access.args[0].axes)
-    return min(elements, buffer.type.size) * access.dtype.itemsize  # type: ignore[no-any-return]
+    return min(elements, buffer.type.size) * access.dtype.itemsize
 
 
 def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

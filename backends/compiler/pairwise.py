@@ -27,7 +27,9 @@ def _is_generated(s: Simplifier, x: Array) -> bool:
             continue
         seen.add(id(value))
         primitive, args, _ = s.op(value)
-        sums_tail = isinstance(primitive, Reduction) and args[0].size <= MOST_COORDINATES * value.size
+        sums_tail = (
+            isinstance(primitive, Reduction) and args[0].size <= MOST_COORDINATES * value.size
+        )
         passes = primitive in (shape.broadcast_p, shape.reshape_p) or sums_tail
         if primitive is None or not (primitive.pointwise or passes) or len(seen) > MOST_OPS:
             return False
@@ -35,7 +37,9 @@ def _is_generated(s: Simplifier, x: Array) -> bool:
     return True
 
 
-def _coordinate(s: Simplifier, x: Array, axis: int, position: int, known: dict[int, Array]) -> Array:
+def _coordinate(
+    s: Simplifier, x: Array, axis: int, position: int, known: dict[int, Array]
+) -> Array:
     """`x` at one position of `axis`, computed from its operands at that position."""
     if id(x) not in known and x.shape:
         primitive, args, params = s.op(x)

@@ -18,6 +18,7 @@ from genesis_fn.backends import disk_cache, progress
 from genesis_fn.primitives.core import DType
 from genesis_fn.primitives.core.dtypes import BFLOAT16, KIND
 
+from .assembler import assembling, describe_assembler
 from .chip import Chip
 from .commands import Source
 
@@ -47,7 +48,7 @@ def _pointer_type(dtype: DType) -> str:
 def _toolchain() -> str:
     """All that decides a binary, apart from its source and the chip."""
     ours = DEVICE_OPS.read_text() + Path(__file__).read_text()
-    return f"{importlib.metadata.version('triton')} {ours}"
+    return f"{importlib.metadata.version('triton')} {describe_assembler()} {ours}"
 
 
 def compile_with_triton(source: Source, capability: int) -> Any:
@@ -124,7 +125,7 @@ def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
 
         log.info("compiling %d kernels", len(missing))
         # Triton's own cache is unbounded and keeps every stage, so it gets a folder that goes away.
-        with _lock, tempfile.TemporaryDirectory() as scratch, knobs.cache.scope():
+        with _lock, tempfile.TemporaryDirectory() as scratch, knobs.cache.scope(), assembling():
             knobs.cache.dir = scratch
             progress.kernels[:] = 0, len(missing)
             pool = ThreadPoolExecutor(_processors())

@@ -25,6 +25,8 @@ try:
 except (OSError, ImportError) as missing:
     raise RuntimeError(f"no GPU can be used: {missing}") from None
 
+__all__ = ["Arguments", "Cuda", "Function", "cu", "ok"]
+
 STAGING_BYTES = 32 << 20
 _ATTRIBUTE = cu.CUdevice_attribute
 
@@ -138,7 +140,7 @@ class Cuda:
 
     def shared_words(self, count: int) -> NumpyArray:
         address = int(ok(cu.cuMemHostAlloc(4 * count, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
-        words = np.frombuffer((ctypes.c_int32 * count).from_address(address), np.int32)
+        words = np.ctypeslib.as_array((ctypes.c_int32 * count).from_address(address))
         words[: 1 << 16] = 0
         return words
 
@@ -174,7 +176,7 @@ class Cuda:
 
     def launch(self, kernel: Function, launch: "Launch", addresses: Sequence[int]) -> None:
         arguments = self._arguments if len(addresses) <= 1024 else Arguments(len(addresses))
-        arguments.values[: len(addresses)] = addresses
+        arguments.values[: len(addresses)] = addresses  # type: ignore[call-overload]
         shape = launch.blocks, 1, 1, 32 * launch.source.warps, 1, 1
         ok(
             cu.cuLaunchKernel(

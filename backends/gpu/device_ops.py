@@ -76,7 +76,7 @@ def exp2(x):
 
 @triton.jit
 def round_tf32(x):
-    """Tensor cores cut off the low bits. Half a step more first, on average, makes that rounding."""
+    """Tensor cores cut off the low bits. Half a step more, on average, makes that rounding."""
     return x * 1.00034
 
 

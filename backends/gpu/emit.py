@@ -100,7 +100,9 @@ class _Emitter:
         return self.spread(self.names[node], self.lanes_of(node), lanes, full)
 
     def is_available(self, node: Node) -> bool:
-        return all(a in self.open for a in node.axes if a.sequential or a in self.loops)
+        # The stores of a sequential loop open their own tile loops, inside it.
+        tiles = () if node.op == "loop" else self.loops
+        return all(a in self.open for a in node.axes if a.sequential or a in tiles)
 
     def next_loop(self, node: Node) -> Node | None:
         """The loop to open for a statement, or for a fold, if it needs one."""
@@ -153,9 +155,10 @@ class _Emitter:
             elif (
                 node in statements and node.op != "loop" and node.op not in FOLDS
             ) or self.is_available(node):
-                if node.op == "loop" or self.next_loop(node):
-                    ready.append(node)
-                    waiting.add(node)
+                if node.op != "loop" and not self.next_loop(node):
+                    continue
+                ready.append(node)
+                waiting.add(node)
         return ready
 
     def invariants(self, nodes: Sequence[Node], roots: bool = False) -> None:
@@ -434,6 +437,7 @@ class _Emitter:
     def function(self) -> Function:
         self.names.update((axis, f"g{n}") for n, axis in enumerate(self.kernel.grid))
         self.emit(self.kernel.statements)
+        assert all(s in self.names for s in self.kernel.statements), "a statement was left out"
         # Where a mask makes the work uneven, the longest blocks start first.
         order = sorted(self.kernel.grid, key=lambda axis: axis not in self.heavy_first)
         header, below = [], 1

@@ -24,7 +24,8 @@ def type_name(dtype: DType) -> str:
 def literal(value: Any, dtype: DType, shape: Sequence[int] = ()) -> str:
     if KIND[dtype] == "f" and value == 0 and math.copysign(1, value) < 0:  # Triton drops the sign
         bits = np.dtype(f"u{dtype.itemsize}")
-        return f"{literal(1 << 8 * dtype.itemsize - 1, bits, shape)}.to({type_name(dtype)}, bitcast=True)"
+        sign = literal(1 << 8 * dtype.itemsize - 1, bits, shape)
+        return f"{sign}.to({type_name(dtype)}, bitcast=True)"
     if dtype in HALVES:
         return f"{literal(value, FLOAT32, shape)}.to({type_name(dtype)})"
     text = repr(value) if math.isfinite(value) else f'float("{value}")'
@@ -112,7 +113,8 @@ def dot(x: str, y: str, total: str, node: Node) -> str:
         x, y = f"ops.round_tf32({x})", f"ops.round_tf32({y})"
     if precision == "bfloat16":
         return f"tl.dot({x}.to(tl.bfloat16), {y}.to(tl.bfloat16), {total})"
-    return f'tl.dot({x}, {y}, {total}, input_precision="{"tf32x3" if precision == "float32" else "tf32"}")'
+    mode = "tf32x3" if precision == "float32" else "tf32"
+    return f'tl.dot({x}, {y}, {total}, input_precision="{mode}")'
 
 
 def lowest(dtype: DType) -> str:

@@ -1,6 +1,5 @@
 """Commands as one CUDA graph, with loops and branches decided on the device."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -69,7 +68,7 @@ class Graph:
         self.driver, self.kernels, self.slots, self.stream = driver, kernels, slots, driver.stream
         self.patches: list[_Patch] = []
         self.users: list[list[int]] = [[] for _ in slots]  # for each slot, the patches that use it
-        self.overlaps = driver.chip.capability >= 90 and not os.environ.get("NOPDL")
+        self.overlaps = driver.chip.capability >= 90
         self.graph = ok(cu.cuGraphCreate(0))
         driver.dispose_with(self, cu.cuGraphDestroy, self.graph)
         last = self.add(self.graph, () if events else commands, [])
@@ -124,7 +123,7 @@ class Graph:
         *more: int,
     ) -> _Node:
         arguments = Arguments(len(places))
-        values = [*(self.slots[slot] + offset for slot, offset in places), *more]
+        values: list[Any] = [*(self.slots[slot] + offset for slot, offset in places), *more]
         arguments.values[: len(values)] = values
         p = cu.CUDA_KERNEL_NODE_PARAMS()
         p.func, p.sharedMemBytes, p.kernelParams = (

@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,13 +28,13 @@ class Tile(np.ndarray[Any, Any]):
     def to(self, dtype: Any, bitcast: bool = False) -> Any:
         return self.view(dtype) if bitcast else self.astype(dtype)
 
-    def __mod__(self, other: Any) -> Any:  # type: ignore[override]
+    def __mod__(self, other: Any) -> Any:
         return np.fmod(self, other)
 
-    def __floordiv__(self, other: Any) -> Any:  # type: ignore[override]
+    def __floordiv__(self, other: Any) -> Any:
         return np.floor_divide(self - self % other, other)
 
-    def __iadd__(self, other: Any) -> Any:  # type: ignore[override]
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         return self + other
 
 
@@ -99,7 +99,8 @@ def _reduce(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
 
 
 class _Libdevice:
-    _OTHER_NAMES = {
+    _OTHER_NAMES: ClassVar = {
+        "pow": "float_power",  # `np.power` takes a square root if its one exponent is 0.5
         "lgamma": "gammaln",
         "normcdfinv": "ndtri",
         "normcdf": "ndtr",
@@ -118,9 +119,22 @@ class _Libdevice:
 
 
 _INSTRUCTIONS = {"ex2": np.exp2, "rcp": np.reciprocal}
-_SAME_IN_NUMPY = (
-    ["where", "maximum", "minimum", "abs", "floor", "ceil", "exp", "exp2", "log", "log2", "sin", "cos", "sqrt", "zeros_like"]
-)
+_SAME_IN_NUMPY = [
+    "where",
+    "maximum",
+    "minimum",
+    "abs",
+    "floor",
+    "ceil",
+    "exp",
+    "exp2",
+    "log",
+    "log2",
+    "sin",
+    "cos",
+    "sqrt",
+    "zeros_like",
+]
 _LANGUAGE: dict[str, Any] = {
     **{name: _on_tiles(getattr(np, name)) for name in _SAME_IN_NUMPY},
     **{"int1" if dtype == BOOL else dtype.name: dtype for dtype in KIND},
@@ -169,7 +183,7 @@ def _device_ops() -> SimpleNamespace:
 
 def _memory(address: int, type: ArrayType) -> NumpyArray:
     dtype = np.dtype(np.uint8) if type.dtype == BOOL else type.dtype
-    return np.frombuffer((ctypes.c_char * type.nbytes).from_address(address), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * type.nbytes).from_address(address)), dtype)
 
 
 class Interpreter:

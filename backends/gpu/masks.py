@@ -31,7 +31,7 @@ def _opposite(condition: Node) -> Node:
 
 
 def _known(node: Node, facts: Sequence[Any], guards: dict[Node, float], loop: Node) -> Any:
-    """What follows for `node` from its arguments: a bool, 0.0, an upper bound far below 0, or None."""
+    """What follows from `node`'s arguments: a bool, 0.0, a bound far below 0, or None."""
     low = next((fact for fact in facts if isinstance(fact, float) and fact < 0), None)
     zero = [isinstance(fact, float) and fact == 0 for fact in facts]
     if node.op == "constant" and KIND[node.dtype] == "f":
@@ -121,7 +121,7 @@ def _edges(
 def masked_ranges(
     statements: Sequence[Node], loop: Node, scalars: Collection[Node]
 ) -> Ranges | None:
-    """The ranges of `loop` if a mask rules some of it out. `scalars` are the axes fixed around it."""
+    """The ranges of `loop` if a mask rules some of it out. `scalars` are fixed around it."""
     conditions = [n for n in postorder(statements) if n.op == "nonnegative" and loop in n.axes]
     start = first = constant(0, INT32)
     stop = last = constant(loop.size, INT32)

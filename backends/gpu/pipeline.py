@@ -183,7 +183,7 @@ def _function(name: str, pointers: int, body: Sequence[str], *first: str) -> str
 
 
 def _packed(plan: Plan) -> list[list[Step]]:
-    """The steps in launches: short kernels share one if they wait for the same, or end the program."""
+    """The steps in launches: short kernels share one if they wait for the same, or come last."""
     awaited = {earlier for step in plan.steps for earlier in plan.waits_for[step]}
     packs: dict[Any, list[list[Step]]] = defaultdict(lambda: [[]])
     pack_of: dict[Step, list[Step]] = {}

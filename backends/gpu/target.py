@@ -27,7 +27,7 @@ from genesis_fn.primitives.indexing import dynamic_slice, dynamic_update_slice
 from genesis_fn.primitives.reduce import reduce_max
 
 from .chip import Chip
-from .cost import RATES
+from .rates import RATES
 from .tiling import best_tilings
 from .workload import ASSUMED_ITERATIONS, axis_groups, describe
 
@@ -130,7 +130,9 @@ def _scan(
     def trip(fixed: Sequence[Array], _: Array, count: Array, *state: Array) -> list[Array]:
         values = step(fixed, count, state)
         if together == 2:
-            values = step(fixed, count + 1, barrier_p.bind_all(*values[:carries]) + values[carries:])
+            values = step(
+                fixed, count + 1, barrier_p.bind_all(*values[:carries]) + values[carries:]
+            )
         return [ew.cast(count + together < length, INT32), count + together, *values]
 
     stacks = [

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .chip import Chip
-from .cost import COLD_START, LARGEST_TILE, Costs
+from .cost import LARGEST_TILE, Costs
 from .workload import Workload
 
+COLD_START = 1.8  # what a launch adds in a program, where its code and operands are not at hand
 MOST_TILINGS = 1500
 SPLITS = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024])
 WARPS = np.array([1, 2, 4, 8, 16])

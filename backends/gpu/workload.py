@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 from genesis_fn.backends.compiler import index as ix
 from genesis_fn.backends.compiler.build import weight
 from genesis_fn.backends.compiler.kernel import Kernel
-from genesis_fn.backends.compiler.nodes import FOLDS, INDEX_OPS, Node, axes_of, footprint, ordered, postorder
+from genesis_fn.backends.compiler.nodes import (
+    FOLDS,
+    INDEX_OPS,
+    Node,
+    axes_of,
+    footprint,
+    ordered,
+    postorder,
+)
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core.dtypes import HALVES
 
@@ -65,7 +73,9 @@ class Workload(NamedTuple):
     nesting: frozenset[tuple[int, int]]  # a loop over the first must enclose one over the second
     traffic: int
     background: bool
-    masked: Groups = ()  # a mask on positions relates these, so a loop may skip about half its steps
+    masked: Groups  # a mask on positions relates these, so a loop may skip half its steps
+    narrow: tuple[tuple[Extent, int], ...]  # accesses that move one element at a time
+    apart: tuple[tuple[Extent, int], ...]  # sums beside the dots, in another layout than theirs
 
     @property
     def sequential(self) -> bool:
@@ -83,6 +93,18 @@ def _innermost(access: Node) -> Node | None:
     axes = ordered(axis for axis in address.axes if not axis.sequential)
     best = min(axes, key=lambda axis: ix.stride(address, axis), default=None)
     return best if best is not None and ix.stride(address, best) <= 16 else None
+
+
+def _is_vector(access: Node) -> bool:
+    """Whether its runs of adjacent elements all start at multiples of 8 bytes."""
+    coefficients, start = ix.terms(access.args[0])
+    run = 1
+    for atom, step in sorted(coefficients.items(), key=lambda term: abs(term[1])):
+        if step == run and atom.op in ("axis", "modulo"):
+            run *= atom.high + 1
+        else:
+            start = math.gcd(start, step)
+    return run > 1 and start * access.dtype.itemsize % 8 == 0
 
 
 def _masks(nodes: Iterable[Node]) -> list[Node]:
@@ -121,9 +143,8 @@ def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
     # A transposition needs a tile with both of the axes that are contiguous somewhere.
     contiguous = {_innermost(a) for a in accesses if 4 * footprint(a) >= footprint(accesses[0])}
     if len(contiguous - {None}) > 1 and not dots:
-        for axis in contiguous:
-            if axis is not None:
-                roles[axis].append(axis)
+        for axis in filter(None, contiguous):
+            roles[axis].append(axis)
     grouped: dict[Any, list[Node]] = defaultdict(list)
     for axis in ordered(roles):
         if not axis.sequential:
@@ -240,6 +261,12 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             tuple(g for g, kept in early.items() if node not in kept),
         )
 
+    after_dots: set[Node] = set()
+    for node in nodes:
+        if node.op == "dot" or not after_dots.isdisjoint(node.args):
+            after_dots.add(node)
+    apart = Counter(extent(node) for node in folds if after_dots and node not in after_dots)
+    narrow = Counter(extent(node) for node in _accesses(nodes) if not _is_vector(node))
     staged = {
         arg for node in folds if node.op == "dot" for arg in node.args[:2] if arg.op == "load"
     }
@@ -300,4 +327,6 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         sum(min(size, buffer.type.nbytes) for buffer, size in moved.items()),
         kernel.background,
         among(axes_of(c for c in _masks(nodes) if len(among(c.axes)) > 1)) if dots else (),
+        tuple(narrow.items()),
+        tuple(apart.items()),
     )

@@ -1,0 +1,66 @@
+"""Which `ptxas` turns PTX into machine code, and what it is spared.
+
+The one in Triton's wheel (CUDA 12.8 or 12.9) miscompiles some chains of Hopper's warpgroup matmuls,
+so the package depends on NVIDIA's newer one.
+"""
+
+import importlib.metadata
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+FIXED_IN = 13, 3
+_WIDE_ADD = re.compile(r"add\.s64\s+(%rd\d+), (%rd\d+), (-?\d{17,});")
+
+
+@cache
+def _package() -> importlib.metadata.Distribution | None:
+    """NVIDIA's compiler, unless genesis_fn was installed without its dependencies."""
+    found = importlib.metadata.distributions(name="nvidia-cuda-nvcc")
+    return next((p for p in found if tuple(map(int, p.version.split(".")[:2])) >= FIXED_IN), None)
+
+
+def describe_assembler() -> str:
+    """What a cached binary depends on."""
+    package = _package()
+    return f"{package and package.version} {Path(__file__).read_text()}"
+
+
+def with_narrow_descriptors(ptx: str) -> str:
+    """Build each matrix descriptor from 32-bit halves.
+
+    From a run of 64-bit adds to one base, Triton's `ptxas` can read a sum before it has
+    computed it. A descriptor's address is 14 bits, so its halves never carry.
+    """
+    lines = (line for line in ptx.splitlines() if "wgmma.mma_async" in line)
+    descriptors = {name for line in lines for name in re.findall(r"%rd\d+", line)}
+
+    def narrowed(add: re.Match[str]) -> str:
+        high, low = divmod(int(add[3]) % 2**64, 2**32)
+        steps = f"cvt.u32.u64 t, {add[2]}; add.s32 t, t, {low}; mov.b64 {add[1]}, {{t, {high}}};"
+        return f"{{ .reg .b32 t; {steps} }}" if add[1] in descriptors else add[0]
+
+    return _WIDE_ADD.sub(narrowed, ptx) if descriptors else ptx
+
+
+@contextmanager
+def assembling() -> Iterator[None]:
+    """Within the block, Triton assembles in this way."""
+    from triton import knobs
+    from triton.backends.nvidia.compiler import CUDABackend
+
+    original = CUDABackend.make_cubin
+
+    def make_cubin(backend: Any, ptx: str, *rest: Any) -> Any:
+        return original(backend, with_narrow_descriptors(ptx), *rest)
+
+    with ExitStack() as stack:
+        CUDABackend.make_cubin = make_cubin
+        stack.callback(setattr, CUDABackend, "make_cubin", original)
+        if package := _package():
+            stack.enter_context(knobs.nvidia.scope())
+            knobs.nvidia.ptxas = str(package.locate_file("nvidia/cu13/bin/ptxas"))
+        yield
