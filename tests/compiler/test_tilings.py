@@ -16,7 +16,7 @@ import genesis_fn as gf
 from genesis_fn.backends.gpu import blocking
 from genesis_fn.backends.gpu.tiling import best_tilings
 
-SEEDS = {"interpreter": 2, "gpu": 5}
+SEEDS = int(os.environ.get("TILING_SEEDS", 5 if gf.default_backend() == "gpu" else 2))
 
 
 @cache
@@ -25,11 +25,9 @@ def prepared(name, platform):
     return f, args, Expected(f, *args)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TILING_SEEDS", max(SEEDS.values())))))
+@pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_any_tiling_gives_the_same_values(name, seed, accelerator, monkeypatch):
-    if seed >= SEEDS[accelerator.platform] and "TILING_SEEDS" not in os.environ:
-        pytest.skip("more tilings are tried on a GPU")
     choices, chosen = random.Random(f"{name} {seed}"), []
 
     def any_tiling(load, chip):
