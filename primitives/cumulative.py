@@ -1,5 +1,7 @@
 """Running sums, products and extrema along an axis."""
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,7 @@ from .shape import (
 )
 
 REDUCTIONS = {"add": reduce_sum_p, "mul": reduce_prod_p, "min": reduce_min_p, "max": reduce_max_p}
-_BLOCK = 16
+_BLOCK, _LONG_ROW, _LONG_SUM = 16, 128, 4096
 
 
 def _infer(x: ArrayType, *, axis: int, reverse: bool, combine: str) -> ArrayType:
@@ -36,7 +38,15 @@ def _infer(x: ArrayType, *, axis: int, reverse: bool, combine: str) -> ArrayType
 def _forward(x: NumpyArray, *, axis: int, reverse: bool, combine: str) -> Any:
     ufunc: Any = COMBINERS[combine].forward
     axes = (axis,) if reverse else ()
-    totals = ufunc.accumulate(np.flip(x, axes), axis, dtypes.accumulator(x.dtype))
+    terms, wide = np.flip(x, axes), dtypes.accumulator(x.dtype)
+    if combine == "add" and x.shape[axis] > _LONG_SUM and wide in dtypes.INEXACT:
+        wide = dtypes.promote_types(wide, dtypes.FLOAT64)  # in float32 a count stops at 2**24
+    if math.prod(x.shape[axis + 1 :]) < _LONG_ROW:
+        totals = ufunc.accumulate(terms, axis, wide)
+    else:  # NumPy would go down one column at a time
+        totals = terms.astype(wide, order="C")
+        for before, row in itertools.pairwise(np.moveaxis(totals, axis, 0)):
+            ufunc(before, row, out=row)
     return np.flip(totals, axes).astype(x.dtype, copy=False)
 
 

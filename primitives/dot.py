@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from .core import Array, ArrayType, DType, NumpyArray, Primitive, dtypes, expect, state
 from .elementwise import cast
+from .reduce import float_sum
 
 Labels = tuple[int, ...]
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
+_SUM_BLOCK = 4096
 
 
 class Spec(NamedTuple):
@@ -80,14 +82,25 @@ def _as_plain_matmul(spec: Spec) -> tuple[bool, bool] | None:
     return spec.left[0] != spec.out[0], spec.right[1] != spec.out[1]
 
 
+def _matmul(x: NumpyArray, y: NumpyArray) -> Any:
+    """With a vector, BLAS adds the terms one by one. Blocks keep the rounding of many small."""
+    length = x.shape[-1]
+    if length <= 2 * _SUM_BLOCK or 1 not in (x.shape[-2], y.shape[-1]) or x.dtype.kind not in "fc":
+        return x @ y
+    count, whole = length // _SUM_BLOCK, length - length % _SUM_BLOCK
+    left = x[..., :whole].reshape(*x.shape[:-1], count, _SUM_BLOCK).swapaxes(-2, -3)
+    right = y[..., :whole, :].reshape(*y.shape[:-2], count, _SUM_BLOCK, y.shape[-1])
+    return float_sum(left @ right, (x.ndim - 2,)) + x[..., whole:] @ y[..., whole:, :]
+
+
 def _dot(x: NumpyArray, y: NumpyArray, *, spec: Spec, precision: str, dtype: DType) -> Any:
     if (flips := _as_plain_matmul(spec)) and x.dtype == dtype and dtype not in dtypes.HALVES:
-        return (x.T if flips[0] else x) @ (y.T if flips[1] else y)
+        return _matmul(x.T if flips[0] else x, y.T if flips[1] else y)
     x_order, x_shape, y_order, y_shape, shape, order = _as_matmul(spec, x.shape, y.shape)
     wide = dtypes.accumulator(dtypes.promote_types(x.dtype, dtype))
     x = x.astype(wide, copy=False).transpose(x_order).reshape(x_shape)
     y = y.astype(wide, copy=False).transpose(y_order).reshape(y_shape)
-    product = x * y if x_shape[-1] == 1 else x @ y
+    product = x * y if x_shape[-1] == 1 else _matmul(x, y)
     return product.reshape(shape).transpose(order).astype(dtype, copy=False)
 
 
@@ -119,7 +132,8 @@ def dot(
 ) -> Array:
     """`dot(x, y, ("ik", "kj", "ij"))` is a matmul; labels are anything hashable."""
     spec, precision = _spec(*map(tuple, labels)), precision or state.settings.precision
-    return dot_p.bind(x, y, spec=spec, precision=precision, dtype=dtype or x.type.dtype)
+    params = {"spec": spec, "precision": precision, "dtype": dtype or x.type.dtype}
+    return state.trace.process(dot_p, (x, y), params)  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=1024)

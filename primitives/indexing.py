@@ -12,12 +12,13 @@ import numpy as np
 
 from . import elementwise as ew
 from .core import Array, ArrayType, NumpyArray, Primitive, Shape, Source, dtypes, expect, scalar
-from .core.dtypes import INT32
+from .core.dtypes import FLOAT32, FLOAT64, INT32
 from .core.errors import deliberate
 from .shape import broadcast, full, iota, reshape, with_batch, zeros
 
 COMBINERS = {"add": ew.add_p, "mul": ew.mul_p, "min": ew.minimum_p, "max": ew.maximum_p}
-_MANY, _LONG_ROW = 128, 256
+_MANY, _LONG_ROW, _LONG_SUM = 512, 256, 4096
+_UNSIGNED = {size: (np.dtype(f"u{size}"), 1 << (8 * size - 1)) for size in (1, 2, 4, 8)}
 
 
 def out_of_range(size: int, site: Source, index: object = None) -> IndexError:
@@ -30,8 +31,21 @@ def out_of_range(size: int, site: Source, index: object = None) -> IndexError:
     return deliberate(IndexError(message))
 
 
+def _unrepeated(index: NumpyArray) -> NumpyArray:
+    if 0 not in index.strides:
+        return index
+    return index[tuple([slice(None if step else 1) for step in index.strides])]
+
+
+def _all_below(index: NumpyArray, size: int) -> bool:
+    """Whether all are in `range(size)`. Seen as unsigned, a negative one is too large."""
+    dtype, limit = _UNSIGNED[index.itemsize]
+    unsigned = _unrepeated(index).view(dtype)
+    return not index.size or unsigned.item(unsigned.argmax()) < min(size, limit)
+
+
 def check_index(index: NumpyArray, *, size: int, site: Source) -> NumpyArray:
-    if index.size:
+    if not _all_below(index, size):
         lowest, highest = int(index.min()), int(index.max())
         if lowest < -size or highest >= size:
             raise out_of_range(size, site, lowest if lowest < -size else highest)
@@ -53,33 +67,38 @@ def _gathered_type(x: ArrayType, *indices: ArrayType) -> ArrayType:
 
 def _inside(shape: Shape, indices: Sequence[NumpyArray]) -> NumpyArray | None:
     """Which positions are in range, or None if all are."""
-    distinct = [
-        index[tuple([slice(None if step else 1) for step in index.strides])] for index in indices
-    ]
-    unsigned = [index.view(f"u{index.itemsize}") for index in distinct]
-    if all(not index.size or index.max() < n for index, n in zip(unsigned, shape)):
+    if all(map(_all_below, indices, shape)):
         return None
     return np.asarray(np.all([(i >= 0) & (i < n) for i, n in zip(indices, shape)], axis=0))
 
 
-def _flat_positions(shape: Shape, indices: Sequence[NumpyArray]) -> NumpyArray:
-    """One index in place of several, with which NumPy is several times quicker."""
-    flat = indices[0].astype(np.intp)
+def _flat_positions(shape: Shape, indices: Sequence[NumpyArray], grid: Shape) -> NumpyArray:
+    """One index of shape `grid` in place of several, with which NumPy is several times quicker."""
+    flat = _unrepeated(indices[0])
     for index, size in zip(indices[1:], shape[1:]):
-        flat *= size
-        flat += index
-    return flat
+        flat = np.multiply(flat, size, dtype=np.intp) + _unrepeated(index)
+    return flat if flat.shape == grid else np.broadcast_to(flat, grid)
 
 
-def _gather(x: NumpyArray, *indices: NumpyArray) -> Any:
-    inside = _inside(x.shape, indices)
+def gather_into(out: NumpyArray | None, x: NumpyArray, *indices: NumpyArray) -> Any:
+    """Writes to `out`, or to a new array if that is None."""
+    inside, count, grid = _inside(x.shape, indices), len(indices), indices[0].shape
+    if x.flags.fnc and count == x.ndim:
+        x, indices = x.T, indices[::-1]
+    if x.flags.c_contiguous and x.size and grid and (count == 1 or indices[0].size >= _MANY):
+        rows = x.reshape(-1, *x.shape[count:]) if count > 1 else x
+        out = rows.take(_flat_positions(x.shape, indices, grid), 0, out, "clip")
+        if inside is not None:
+            out[~inside] = 0
+        return out
+    if inside is None and out is None:
+        return x[indices]
+    out = np.empty(grid + x.shape[count:], x.dtype) if out is None else out
     if inside is None:
-        if not x.flags.c_contiguous or indices[0].size < _MANY:
-            return x[indices]
-        rows = x.reshape(math.prod(x.shape[: len(indices)]), *x.shape[len(indices) :])
-        return rows.take(_flat_positions(x.shape, indices), 0, mode="wrap")
-    out = np.zeros(inside.shape + x.shape[len(indices) :], x.dtype)
-    out[inside] = x[tuple(index[inside] for index in indices)]
+        out[...] = x[indices]
+    else:
+        out[...] = 0
+        out[inside] = x[tuple(index[inside] for index in indices)]
     return out
 
 
@@ -92,7 +111,7 @@ def _gather_batch(args: Sequence[Array], batched: Sequence[bool]) -> Array:
 
 gather_p = Primitive(
     "gather",
-    forward=_gather,
+    forward=lambda x, *indices: gather_into(None, x, *indices),
     infer=_gathered_type,
     vjp=[lambda g, out, x, *indices: scatter(zeros(x.type), indices, g, "add")],
     batch=_gather_batch,
@@ -118,17 +137,20 @@ def _combine_at(
     ufunc: Any, out: NumpyArray, indices: Sequence[NumpyArray], updates: NumpyArray
 ) -> None:
     """`ufunc.at`, which is only quick with one axis and one index."""
-    width = math.prod(out.shape[len(indices) :])
-    if not out.flags.c_contiguous or updates.size < _MANY:
+    grid, row = indices[0].shape, out.shape[len(indices) :]
+    if not out.flags.forc or updates.size < _MANY or out.ndim == 1 == len(grid):
         return ufunc.at(out, tuple(indices), updates)  # type: ignore[no-any-return]
-    positions = _flat_positions(out.shape, indices).ravel()
-    if width >= _LONG_ROW:
-        rows = out.reshape(-1, width)
+    if (width := math.prod(row)) >= _LONG_ROW and out.flags.c_contiguous:
+        positions, rows = _flat_positions(out.shape, indices, grid).ravel(), out.reshape(-1, width)
         for position, update in zip(positions.tolist(), updates.reshape(-1, width)):
-            ufunc(rows[position], update, out=rows[position])
+            ufunc(total := rows[position], update, out=total)
         return None
-    if width > 1:
-        positions = np.add.outer(positions * width, np.arange(width)).ravel()
+    if row:
+        spread = (index.reshape(grid + (1,) * len(row)) for index in indices)
+        indices = [*spread, *np.indices(row, sparse=True)]
+    if out.flags.fnc:
+        out, indices = out.T, indices[::-1]
+    positions = _flat_positions(out.shape, indices, updates.shape).ravel()
     return ufunc.at(out.reshape(-1), positions, updates.ravel())  # type: ignore[no-any-return]
 
 
@@ -145,7 +167,10 @@ def scatter_into(
     if unique:
         out[indices] = ufunc(out[indices], updates)
         return out
-    wide = out.astype(dtypes.accumulator(out.dtype), copy=False)
+    dtype = dtypes.accumulator(out.dtype)
+    if dtype == FLOAT32 and combine == "add" and updates.size > _LONG_SUM * out.size:
+        dtype = FLOAT64  # the terms are added one by one, and in float32 a count stops at 2**24
+    wide = out.astype(dtype, copy=False)
     _combine_at(ufunc, wide, indices, updates.astype(wide.dtype, copy=False))
     return wide.astype(out.dtype, copy=False)
 

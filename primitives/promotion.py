@@ -82,26 +82,33 @@ def align(op: str, arrays: Sequence[Array]) -> Sequence[Array]:
     return [broadcast_to(x, shape) if x.type.shape else x for x in arrays]
 
 
-def _ready_operands(values: Sequence[Any], inexact: bool) -> Sequence[Array] | None:
-    """The usual cases, which need no promotion: arrays of one type, or of floats with numbers."""
+def ready_operands(values: Sequence[Any], inexact: bool) -> Sequence[Array] | None:
+    """The usual cases, which need no promotion: arrays of one dtype, or of floats with numbers."""
+    if not 0 < len(values) <= 2:
+        return None
     first, last = values[0], values[-1]
-    if len(values) > 2:
-        return None
-    if type(first) in _NUMBERS:
-        swapped = type(last) not in _NUMBERS and _ready_operands((last, first), inexact)
-        return swapped[::-1] if swapped else None
     if not isinstance(first, Array) or type(first) is Weak:
+        swaps = type(first) in _NUMBERS and type(last) not in _NUMBERS
+        swapped = swaps and ready_operands((last, first), inexact)
+        return swapped[::-1] if swapped else None
+    shape, dtype = first.type
+    if inexact and dtype not in INEXACT:
         return None
-    dtype = first.type.dtype
+    if last is first:
+        return values
     if type(last) in _NUMBERS:
         return (first, scalar(last, dtype)) if dtype in INEXACT and -_HUGE < last < _HUGE else None
-    alike = isinstance(last, Array) and type(last) is not Weak and last.type == first.type
-    return values if alike and (not inexact or dtype in INEXACT) else None
+    if not isinstance(last, Array) or type(last) is Weak or last.type.dtype != dtype:
+        return None
+    other = last.type.shape
+    if other == shape or not other or not shape:
+        return values
+    return (first, broadcast_to(last, shape)) if other == shape[-len(other) :] else None
 
 
 def apply(primitive: Primitive, *values: Any, inexact: bool = False) -> Array:
     """An elementwise op with NumPy's promotion and broadcasting."""
-    if values and (ready := _ready_operands(values, inexact)):
+    if ready := ready_operands(values, inexact):
         return state.trace.process(primitive, ready, {})  # type: ignore[no-any-return]
     arrays, weak = promote(primitive.name, values, inexact)
     result = primitive.bind(*align(primitive.name, arrays))

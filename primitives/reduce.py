@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import elementwise as ew
-from .core import Array, ArrayType, DType, NumpyArray, Primitive, Rule, Shape, dtypes, expect
+from .core import Array, ArrayType, DType, NumpyArray, Primitive, Rule, Shape, dtypes, expect, state
 from .shape import (
     broadcast,
     concatenate,
@@ -84,12 +84,13 @@ class Reduction(Primitive):
         return identity_of(self.combine, dtype)
 
     def _forward(self, x: NumpyArray, *, axes: Shape) -> Any:
-        if self.combine is ew.add_p and x.size > _RUN and x.dtype in dtypes.INEXACT:
-            return float_sum(x, axes).astype(x.dtype, copy=False)
+        dtype, size = x.dtype, x.size
+        if size > _RUN and self.combine is ew.add_p and dtype in dtypes.INEXACT:
+            return float_sum(x, axes).astype(dtype, copy=False)
         ufunc: Any = self.combine.forward
-        wide = dtypes.accumulator(x.dtype)
-        if x.size and wide is x.dtype:
-            return ufunc.reduce(x, axes, wide)
+        if size and dtype not in dtypes.HALVES:
+            return ufunc.reduce(x, axes, dtype)
+        wide = dtypes.accumulator(dtype)
         return ufunc.reduce(x, axes, wide, initial=self.identity(wide)).astype(x.dtype, copy=False)
 
     def _infer(self, x: ArrayType, *, axes: Shape) -> ArrayType:
@@ -98,7 +99,7 @@ class Reduction(Primitive):
         return ArrayType(tuple(x.shape[axis] for axis in other_axes(x.ndim, axes)), x.dtype)
 
     def over(self, x: Array, axes: Sequence[int]) -> Array:
-        return self.bind(x, axes=tuple(sorted(axes))) if axes else x
+        return state.trace.process(self, (x,), {"axes": tuple(sorted(axes))}) if axes else x
 
 
 def _extremum_vjp(g: Array, out: Array, x: Array, *, axes: Shape) -> Array:

@@ -11,25 +11,36 @@ from .core.dtypes import FLOAT32, INT32, KIND
 from .indexing import gather
 from .shape import flip, iota, move_axis, slice_axis
 
-_LONG_ROW = 64  # from here on, packing pays for itself
+LONG_ROW = 64  # from here on, packing pays for itself
 
 
 def _ordered_bits(x: NumpyArray) -> NumpyArray:
     """int32 values that compare as the elements of `x`, which has at most 32 bits, are sorted."""
     if KIND[x.dtype] != "f":
         return (x ^ np.uint32(2**31)).view(INT32) if x.dtype == dtypes.UINT32 else x.astype(INT32)
-    bits = (x + np.float32(0)).view(INT32)  # adding 0 turns -0.0 into 0.0
-    return np.where(x != x, np.int32(2**31 - 1), bits ^ ((bits >> 31) & (2**31 - 1)))
+    bits = np.add(x, np.float32(0), dtype=FLOAT32).view(INT32)  # adding 0 turns -0.0 into 0.0
+    bits ^= (bits >> 31) & (2**31 - 1)
+    np.copyto(bits, 2**31 - 1, where=x != x)
+    return bits
+
+
+def sort_keys(x: NumpyArray) -> NumpyArray:
+    """Each element's order in the high 32 bits, and its position in the low ones.
+
+    All keys are distinct, so NumPy's vectorised sort, which is many times faster than its stable
+    one, gives the stable order.
+    """
+    keys = _ordered_bits(x).astype(np.int64, order="C")
+    keys <<= 32
+    keys |= np.arange(x.shape[-1])
+    return keys
 
 
 def _argsort(x: NumpyArray) -> Any:
     x = x.astype(FLOAT32) if x.dtype in dtypes.HALVES else x
-    if x.itemsize > 4 or x.shape[-1] < _LONG_ROW:
+    if x.itemsize > 4 or x.shape[-1] < LONG_ROW:
         return np.argsort(x, kind="stable").astype(INT32)
-    # With its position in the low bits every key is distinct, so NumPy's vectorised sort, which is
-    # many times faster than its stable one, gives the stable order.
-    keys = np.left_shift(_ordered_bits(x), 32, dtype=np.int64, order="C")
-    keys |= np.arange(x.shape[-1])
+    keys = sort_keys(x)
     keys.sort()
     return keys.astype(INT32)
 

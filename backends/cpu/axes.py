@@ -8,10 +8,14 @@ from genesis_fn.primitives import indexing, reduce, shape
 from genesis_fn.primitives.core import Atom, Equation, Params, Program, Shape
 from genesis_fn.primitives.cumulative import cumulative_p
 from genesis_fn.primitives.dot import dot_p
+from genesis_fn.primitives.fft import fft_p
 from genesis_fn.primitives.sorting import argsort_p
 from genesis_fn.primitives.windows import overlap_add_p, windows_p
 
+from .shortcuts import ranks_p, rfft_p
+
 _ALONG_AN_AXIS = (shape.concatenate_p, cumulative_p)
+ALONG_ROWS = {argsort_p: 200, ranks_p: 100, fft_p: 10, rfft_p: 30}  # and the passes each is worth
 
 
 class Cut(NamedTuple):
@@ -79,7 +83,7 @@ def _untouched(eq: Equation, source: Shape, target: Shape) -> list[int]:
         touched = [eq.params["axis"]]
     elif eq.primitive is indexing.scatter_p:
         return list(range(eq.params.get("lanes", 0)))
-    elif eq.primitive is argsort_p:
+    elif eq.primitive in ALONG_ROWS:
         touched = [len(source) - 1]
     elif eq.primitive in (windows_p, overlap_add_p):
         touched = [window.axis for window in eq.params["spec"]]

@@ -17,6 +17,7 @@ from genesis_fn.primitives import shape
 from genesis_fn.primitives.core import ArrayType, Atom, Equation, Literal, Primitive, Program, Var
 from genesis_fn.primitives.core.dtypes import KIND
 
+from . import scalars
 from .views import Buffer, View, long_axis_innermost, order_like
 from .writer import Writer
 
@@ -41,6 +42,7 @@ class Block:
     ) -> None:
         self.writer, self.program, self.targets = writer, program, targets
         self.views: dict[Var, View] = {}
+        self.numbers: dict[Atom, str] = {}  # scalars in Python's variables; they may have no view
         self.holders: dict[Buffer, dict[Var, None]] = defaultdict(dict)  # the live values in each
         self.final = {target.buffer for target in targets}
         self.allocated: set[Buffer] = set()
@@ -158,10 +160,26 @@ class Block:
         copy = self.copied(small, out.order)
         return copy.restrided(x.shape, copy.strides)
 
+    def _number(self, atom: Atom) -> str:
+        if isinstance(atom, Literal):
+            return self.writer.number(atom.array.data)
+        return self.numbers.get(atom) or f"{self.writer.name(self[atom])}[()]"
+
+    def _store(self, atom: Atom, place: View) -> None:
+        self.writer.line(f"{self.writer.name(place)}[()] = {self.numbers[atom]}")
+
     def write_equation(self, eq: Equation, dying: Sequence[Var]) -> None:
         self.dying = dying
-        default = _pointwise if eq.primitive.pointwise else call_forward
-        RULES.get(eq.primitive, default)(self, eq, **eq.params)
+        if (formula := scalars.formula(eq, self.writer)) is not None:
+            value = formula.format(*map(self._number, eq.inputs))
+            self.numbers[eq.outputs[0]] = name = self.writer.fresh("s")
+            self.writer.line(f"{name} = {value}")
+        else:
+            for atom in eq.inputs:
+                if isinstance(atom, Var) and atom not in self.views:
+                    self._store(atom, self.new(atom))
+            default = _pointwise if eq.primitive.pointwise else call_forward
+            RULES.get(eq.primitive, default)(self, eq, **eq.params)
         for var in dying:
             self.release(var)
         self._free_unheld()
@@ -177,12 +195,16 @@ class Block:
         """Copy the results that are not yet in place."""
         outputs = self.program.outputs
         last = {atom: position for position, atom in enumerate(outputs)}
+        unstored = {atom for atom in outputs if atom in self.numbers and atom not in self.views}
         for position, (atom, target) in enumerate(zip(outputs, self.targets)):
-            if self[atom] != target:
+            if atom not in unstored and self[atom] != target:
                 self.evict(self.holders[target.buffer])
                 self.writer.copy(target, self[atom])
             if isinstance(atom, Var) and last[atom] == position:
                 self.release(atom)
+        for atom, target in zip(outputs, self.targets):
+            if atom in unstored:  # last, when no live value is in its place
+                self._store(atom, target)
         self._free_unheld()
 
     def write(self) -> None:
@@ -191,20 +213,13 @@ class Block:
         self.finish()
 
 
-def _is_plain_ufunc(eq: Equation) -> bool:
-    ufunc, dtypes = eq.primitive.forward, [atom.type.dtype for atom in eq.inputs]
-    if not isinstance(ufunc, np.ufunc) or eq.params or (ufunc.nin, ufunc.nout) != (len(dtypes), 1):
-        return False
-    return bool(ufunc.resolve_dtypes((*dtypes, None))[-1] == eq.outputs[0].type.dtype)
-
-
 def _full_operands(block: Block, eq: Equation) -> list[View]:
     sizes = eq.outputs[0].type.shape
     return [block[x] if x.type.shape else block[x].broadcast(sizes) for x in eq.inputs]
 
 
 def _pointwise(block: Block, eq: Equation, /, **params: Any) -> None:
-    if not _is_plain_ufunc(eq):
+    if not scalars.is_plain_ufunc(eq):
         return call_forward(block, eq, **params)
     return block.elementwise(eq.primitive.forward, eq.outputs[0], _full_operands(block, eq))
 

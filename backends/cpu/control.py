@@ -3,16 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from genesis_fn.primitives.control import scan_p, switch_p, while_p
 from genesis_fn.primitives.core import Equation, Program
 
 from .block import Block, rule
-from .views import View, long_axis_innermost
+from .views import LONG_AXIS, View, long_axis_innermost
 
 
 def _carries(block: Block, eq: Equation, first: int, count: int) -> list[View]:
-    pairs = zip(eq.inputs[first : first + count], eq.outputs)
-    return [block.updatable(eq, atom, var) for atom, var in pairs]
+    """Every step reads them, so they get the order of axes that is quickest to compute in."""
+    carries = []
+    for atom, var in zip(eq.inputs[first : first + count], eq.outputs):
+        place, order = block.updatable(eq, atom, var), long_axis_innermost(var.type.shape)
+        if order != sorted(order) and place.shape[place.order[-1]] < LONG_AXIS:
+            place = block.bind(var, block.copied(place, order))
+        carries.append(place)
+    return carries
 
 
 @rule(scan_p)
@@ -28,7 +36,7 @@ def _scan(
     name = writer.fresh("step")
     steps = f"range({length - 1}, -1, -1)" if params["reverse"] else f"range({length})"
     with writer.suite(f"for {name} in {steps}"):
-        step = writer.anchor(name)
+        step = writer.anchor(name, length)
         rows = [block[atom].row(step) for atom in eq.inputs[consts + carries :]]
         inputs = [*(block[atom] for atom in eq.inputs[:consts]), *carry, *rows]
         Block(writer, body, inputs, [*carry, *(stack.row(step) for stack in stacks)]).write()
@@ -41,7 +49,8 @@ def _while(block: Block, eq: Equation, /, *, test: Program, body: Program, const
     flags = block.temporary(test.output_types[0])
     with writer.suite("while True"):
         Block(writer, test, inputs, [flags]).write()
-        with writer.suite(f"if not {writer.name(flags)}" + ".any()" * bool(flags.shape)):
+        goes_on = writer.expression(np.count_nonzero, flags) if flags.shape else writer.name(flags)
+        with writer.suite(f"if not {goes_on}"):
             writer.line("break")
         Block(writer, body, inputs, carry).write()
 

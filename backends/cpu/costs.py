@@ -8,9 +8,10 @@ from genesis_fn.primitives import indexing
 from genesis_fn.primitives.core import Equation
 from genesis_fn.primitives.core.dtypes import HALVES
 from genesis_fn.primitives.dot import dot_p
-from genesis_fn.primitives.sorting import argsort_p
+from genesis_fn.primitives.linalg.family import MatrixOp
+from genesis_fn.primitives.reduce import reduce_sum_p
 
-from .axes import Cut
+from .axes import ALONG_ROWS, Cut
 from .moves import VIEWS
 
 CALL = 1.2e-6
@@ -18,6 +19,7 @@ BYTE = 4e-11  # for one pass over an array in cache
 FLOP = 1.2e-11  # in a float32 matmul
 WORTH_THREADS = 2.5e-4
 LONG_RUN = 4096  # bytes
+BLAS_STAYS_SERIAL = 7e-6  # below this, it seldom wakes its threads
 LOOKUPS = (indexing.gather_p, indexing.dynamic_slice_p)
 
 
@@ -31,10 +33,19 @@ def seconds(eq: Equation) -> float:
     out = eq.outputs[0].type
     operands = eq.inputs[eq.primitive in LOOKUPS :]
     nbytes = max([out.nbytes, *(atom.type.nbytes for atom in operands)])
-    passes = 200 if eq.primitive is argsort_p else min(weight(eq.primitive), 12)
+    passes = ALONG_ROWS.get(eq.primitive) or min(weight(eq.primitive), 12)
     if out.dtype in HALVES:
         passes += 20
     return nbytes * BYTE * passes + flops(eq) * FLOP * out.dtype.itemsize / 4
+
+
+def blas_seconds(eq: Equation) -> float:
+    """The part of an op's time that BLAS could spread over threads of its own."""
+    if isinstance(eq.primitive, MatrixOp):
+        return max(x.type.size for x in eq.inputs) * min(eq.inputs[0].type.shape[-2:]) * FLOP
+    if eq.primitive is reduce_sum_p:  # often a product with ones
+        return min(eq.inputs[0].type.nbytes * BYTE, WORTH_THREADS)
+    return flops(eq) * FLOP
 
 
 def tile_overhead(eq: Equation, cut: Cut) -> float:

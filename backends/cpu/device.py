@@ -1,6 +1,7 @@
 """The CPU: eager ops go straight to NumPy."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,16 @@ from genesis_fn.primitives.core import (
 from .runtime import QUIET
 
 MOST_SIGNATURES = 4096
+_NDARRAY, _TYPE, _DATA = np.ndarray, attrgetter("type"), attrgetter("data")
 _result_types: dict[Any, ArrayType] = {}  # checking operands takes longer than a small op
+
+
+def _remember(key: Any, type: ArrayType) -> ArrayType:
+    refuse_absurd(type, MOST_HOST_BYTES)  # NumPy would make a view of any size
+    if len(_result_types) >= MOST_SIGNATURES:
+        _result_types.clear()
+    _result_types[key] = type
+    return type
 
 
 class CpuDevice(Device):
@@ -31,26 +41,29 @@ class CpuDevice(Device):
         return HostArray(np.array(data, order="C"), ArrayType(data.shape, data.dtype), self)
 
     def run(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:
-        if primitive.multiple or primitive.forward is None:
-            return self._run_general(primitive, args, params)
-        key, arrays = [primitive, *params.items()], []
-        for arg in args:
-            key.append(arg.type)
-            arrays.append(arg.data)
+        # One and two operands are written out: on a small array, a loop costs as much as the op.
+        key: tuple[Any, ...]
+        call: tuple[Any, ...]
+        if len(args) == 2:
+            x, y = args
+            key, call = (primitive, x.type, y.type), (primitive.forward, x.data, y.data)
+        elif len(args) == 1:
+            key, call = (primitive, args[0].type), (primitive.forward, args[0].data)
+        else:
+            key, call = (primitive, *map(_TYPE, args)), (primitive.forward, *map(_DATA, args))
+        if params:
+            key += tuple(params.items())
         try:
-            type = _result_types[tuple(key)]
-        except KeyError:
-            if len(_result_types) >= MOST_SIGNATURES:
-                _result_types.clear()
-            type = primitive.result_types(args, params)[0]
-            refuse_absurd(type, MOST_HOST_BYTES)  # NumPy would make a view of any size
-            _result_types[tuple(key)] = type
+            type = _result_types.get(key)
         except TypeError:  # a param that cannot be hashed
             return self._run_general(primitive, args, params)
-        quietly = QUIET.copy().run
-        result = quietly(primitive.forward, *arrays, **params)
-        if result.__class__ is not np.ndarray or result.dtype is not type.dtype:
-            result = quietly(np.asarray, result, type.dtype)
+        if type is None:
+            if primitive.multiple or primitive.forward is None:
+                return self._run_general(primitive, args, params)
+            type = _remember(key, primitive.result_types(args, params)[0])
+        result = QUIET.copy().run(*call, **params) if params else QUIET.copy().run(*call)
+        if result.__class__ is not _NDARRAY or result.dtype is not type.dtype:
+            result = QUIET.copy().run(np.asarray, result, type.dtype)
         return HostArray(result, type, self)
 
     def _run_general(self, primitive: Primitive, args: Sequence[Any], params: Params) -> Any:

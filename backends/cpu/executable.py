@@ -1,8 +1,10 @@
 """A program as generated NumPy source, ready to call."""
 
+import gc
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +19,7 @@ from .listing import Listing
 from .rewrites import simplified
 from .runtime import Module
 from .threads import ONE_BLAS_THREAD
-from .tiles import threads_for
+from .tiles import has_mostly_short_blas_calls, threads_for
 from .tiling import tiled
 
 
@@ -40,7 +42,20 @@ def _pair_with_donated(program: Program, donated: Sequence[int]) -> dict[int, in
     return {n: spare[type].pop() for n, type in enumerate(program.output_types) if spare[type]}
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes many objects that stay alive, which the collector would visit repeatedly."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class CpuExecutable:
+    @_without_collections()
     def __init__(self, program: Program, donated: frozenset[int]) -> None:
         program, self.meet_ranks = with_buckets(simplified(program), simplified)
         program = tiled(program)
@@ -59,6 +74,7 @@ class CpuExecutable:
         self.results = [(slots[atom], atom.type) for atom in program.outputs]
         self.targets = [slots[atom] for atom in computed]
         self.threads = threads_for(self.program)
+        self.limits_blas = self.threads > 1 or has_mostly_short_blas_calls(self.program)
         self.module = self._listing().module()
 
     def _listing(self, timed: bool = False) -> Listing:
@@ -79,11 +95,11 @@ class CpuExecutable:
             arrays.append(np.empty(sizes, dtype))
         module = self.timed_module if observe.recordings else self.module
         try:
-            if self.threads == 1:
-                module(*arrays)
-            else:
+            if self.limits_blas:
                 with ONE_BLAS_THREAD:
                     module(*arrays)
+            else:
+                module(*arrays)
         except BaseException:
             for position in set(self.overwritten).difference(shared):
                 args[position].delete()  # it may be half written

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from .views import TINY_AXIS, View, coalesced, long_axis_innermost, order_like
 
 LONGEST_BLAS_SUM = 4096  # beyond it, NumPy's pairwise sum is as fast and rounds less
 SUM_BLOCK = 1024
+BLAS_LANES = 16  # a dot of two vectors keeps at least this many running totals
 MOST_UNROLLED = SHORTEST_VECDOT = 16
 SMALLEST_MATMUL = 48  # multiplications; below it, a BLAS call for each of a batch is too dear
 
@@ -58,18 +60,31 @@ def _float_sum(block: Block, out: View, x: View, axes: Sequence[int]) -> None:
         fold(block, ew.add_p, part, x, [axis])
         return fold(block, ew.add_p, out, part, [others.index(a) for a in axes if a != axis])
     if length > LONGEST_BLAS_SUM and axis < len(others):  # NumPy would add these one by one
-        count, rest = divmod(length, SUM_BLOCK)
-        parts = block.temporary(ArrayType((count + bool(rest), *out.shape), x.dtype))
-        x = x.transposed([axis, *others])
-        blocks = x.restrided((count, SUM_BLOCK, *out.shape), (x.strides[0] * SUM_BLOCK, *x.strides))
-        fold(block, ew.add_p, parts.part(0, 0, count), blocks, [1])
-        if rest:
-            fold(block, ew.add_p, parts.at([count]), x.part(0, length - rest, rest), [0])
-        return fold(block, ew.add_p, out, parts, [0])
+
+        def add_up(terms: View, total: View) -> None:
+            fold(block, ew.add_p, total, terms, [len(terms.shape) - 1])
+
+        return _in_blocks(block, add_up, [(rows, len(others))], out, SUM_BLOCK)
     if length <= LONGEST_BLAS_SUM and x.dtype.kind == "f" and _suits_blas(rows):
         ones = block.writer.constant(np.ones(length, x.dtype))
         return block.writer.call(np.matmul, rows, ones, out)
     return block.writer.call(f"{block.writer.refer(np.add)}.reduce", x, str(axis), "None", out)
+
+
+def _in_blocks(
+    block: Block,
+    write: Callable[..., None],
+    operands: Sequence[tuple[View, int]],
+    out: View,
+    size: int,
+) -> None:
+    """`write(*operands, out)` sums over an axis of each. Do it by blocks, then add those."""
+    count, rest = divmod(operands[0][0].shape[operands[0][1]], size)
+    parts = block.temporary(ArrayType((count + bool(rest), *out.shape), out.dtype))
+    write(*(x.blocks(axis, size) for x, axis in operands), parts.part(0, 0, count))
+    if rest:
+        write(*(x.part(axis, count * size, rest) for x, axis in operands), parts.at([count]))
+    fold(block, ew.add_p, out, parts, [0])
 
 
 @rule(reduce.reduce_sum_p, reduce.reduce_prod_p, reduce.reduce_max_p, reduce.reduce_min_p)
@@ -132,8 +147,7 @@ def _dot(block: Block, eq: Equation, /, *, spec: Spec, **_: Any) -> None:
     inner = max(x, y, key=lambda operand: operand.view.size).sorted(spec.contracted)
     count, m, k, n = (math.prod(sizes[a] for a in group) for group in (batch, rows, inner, columns))
     if k == 1:
-        operands = [operand.arranged(spec.out, sizes) for operand in (x, y)]
-        return block.elementwise(np.multiply, var, operands)
+        return block.elementwise(np.multiply, var, [a.arranged(spec.out, sizes) for a in (x, y)])
     if m == n == 1 or (count > 16 and m * n * k < SMALLEST_MATMUL):
         return _sum_of_products(block, eq, x, y, inner, sizes)
     last = long_axis_innermost(var.type.shape)[-1:]
@@ -146,7 +160,15 @@ def _dot(block: Block, eq: Equation, /, *, spec: Spec, **_: Any) -> None:
     out = _Labelled(block.bind(var, wish), spec.out).as_matrices(block, groups, sizes)
     left = x.as_matrices(block, (batch, rows, inner), sizes)
     right = y.as_matrices(block, (batch, inner, columns), sizes)
-    return block.writer.call(np.matmul, *map(_with_unit_strides, (left, right, out)))
+
+    def multiply(*matrices: View) -> None:
+        block.writer.call(np.matmul, *map(_with_unit_strides, matrices))
+
+    # BLAS cuts a product of matrices into blocks itself, but not one with a vector.
+    if 1 in (m, n) and k > 2 * LONGEST_BLAS_SUM and out.dtype in INEXACT:
+        operands = [(left, len(batch) + 1), (right, len(batch))]
+        return _in_blocks(block, multiply, operands, out, LONGEST_BLAS_SUM)
+    return multiply(left, right, out)
 
 
 def _with_unit_strides(matrices: View) -> View:
@@ -165,7 +187,10 @@ def _sum_of_products(
     rows: list[Any] = [view.reshaped([*var.type.shape, length]) for view in operands]
     adjacent = all(row and row.strides[-1] == dtype.itemsize for row in rows)
     if adjacent and dtype in (FLOAT32, FLOAT64) and (length >= SHORTEST_VECDOT or not rank):
-        return block.writer.call(np.vecdot, *rows, block.new(var))
+        vecdot, out = partial(block.writer.call, np.vecdot), block.new(var)
+        if length <= BLAS_LANES * LONGEST_BLAS_SUM:
+            return vecdot(*rows, out)
+        return _in_blocks(block, vecdot, [(row, rank) for row in rows], out, LONGEST_BLAS_SUM)
     full = operands[0].shape
     products = block.temporary(ArrayType(full, dtype), order_like(full, operands))
     block.writer.apply(np.multiply, products, *operands)

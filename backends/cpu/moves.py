@@ -9,8 +9,10 @@ import numpy as np
 
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import indexing, shape
+from genesis_fn.primitives.complex import imag_p, real_p
 from genesis_fn.primitives.control import barrier_p, callback_p, effect_p
 from genesis_fn.primitives.core import Atom, DType, Equation, Shape, Source
+from genesis_fn.primitives.core.dtypes import real_part
 from genesis_fn.primitives.windows import Windows, overlap_add_p, windows_p
 
 from .block import Block, assign, call_forward, rule
@@ -33,6 +35,11 @@ def _flip(x: View, sizes: Shape, *, axes: Shape) -> View:
     return x.sliced(starts, sizes, [-1 if axis in axes else 1 for axis in range(len(sizes))])
 
 
+def _complex_part(x: View, which: int) -> View:
+    dtype = real_part(x.dtype)
+    return replace(x, dtype=dtype, offset=x.offset + which * dtype.itemsize)
+
+
 VIEWS: dict[Any, Any] = {
     shape.reshape_p: lambda x, sizes, **_: x.reshaped(sizes),
     shape.transpose_p: lambda x, _, order: x.transposed(order),
@@ -41,6 +48,8 @@ VIEWS: dict[Any, Any] = {
     shape.flip_p: _flip,
     windows_p: _windows,
     ew.bitcast_p: lambda x, _, dtype: replace(x, dtype=dtype),
+    real_p: lambda x, _: _complex_part(x, 0),
+    imag_p: lambda x, _: _complex_part(x, 1),
 }
 
 
@@ -156,11 +165,8 @@ def _indices(block: Block, atoms: Sequence[Atom], lanes: int) -> list[View]:
 @rule(indexing.gather_p)
 def _gather(block: Block, eq: Equation, /, *, lanes: int = 0) -> None:
     operands = block[eq.inputs[0]], *_indices(block, eq.inputs[1:], lanes)
-    assign(
-        block,
-        eq,
-        block.writer.expression(block.writer.named("gather", eq.primitive.forward), *operands),
-    )
+    out = block.new(eq.outputs[0], range(eq.outputs[0].type.ndim))
+    block.writer.call(block.writer.named("gather_into", indexing.gather_into), out, *operands)
 
 
 @rule(indexing.scatter_p)

@@ -25,6 +25,7 @@ from genesis_fn.primitives.random import threefry_p
 from genesis_fn.primitives.softmax import log_softmax_p, softmax_p
 from genesis_fn.primitives.windows import overlap_add_p
 
+from .shortcuts import SHORTCUTS
 from .views import TINY_AXIS
 
 LARGE = 1 << 18
@@ -132,7 +133,7 @@ FOR_NUMPY: Rewrites = combined(
         ew.logistic_p: [lambda s, x: 1 / (ew.exp(-x) + 1)],
     },
 )
-_REWRITES = combined(ALGEBRA, HOISTING, BASIC, FOR_NUMPY)
+_REWRITES = combined(ALGEBRA, HOISTING, BASIC, FOR_NUMPY, SHORTCUTS)
 _BETTER_EXPANDED = {ew.relu_p, softmax_p, log_softmax_p}
 
 

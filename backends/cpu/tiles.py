@@ -108,9 +108,17 @@ def _tiles(block: Block, eq: Equation, /, *, tiles: Tiles) -> None:
     return loop.in_turn() if block.writer.in_tile else loop.in_parallel()
 
 
+def _blas_times(program: Program) -> tuple[float, float]:
+    """Its time in calls that threads speed up, and in shorter ones for which it would use them."""
+    calls = [(costs.blas_seconds(eq), times) for eq, times in every_equation(program.equations)]
+    threaded = sum(each * times for each, times in calls if each > costs.BLAS_STAYS_SERIAL)
+    long = sum(each * times for each, times in calls if each > costs.WORTH_THREADS)
+    return long, threaded - long
+
+
 def threads_for(program: Program) -> int:
-    """How many threads should run tiles. With 1, the cores are left to BLAS."""
-    everything = list(every_equation(program.equations))
+    """How many threads should run tiles. With 1, the cores may be left to BLAS."""
+    everything = every_equation(program.equations)
     regions = [(eq.params["tiles"], n) for eq, n in everything if eq.primitive is TILES]
     if not regions:
         return 1
@@ -120,9 +128,10 @@ def threads_for(program: Program) -> int:
         times * sum(map(costs.seconds, tiles.body.equations)) * (1 - 1 / min(threads, tiles.count))
         for tiles, times in regions
     )
-    matmuls = sum(
-        times * seconds
-        for eq, times in everything
-        if (seconds := costs.flops(eq) * costs.FLOP) > costs.WORTH_THREADS
-    )
-    return threads if saved > matmuls * (1 - 1 / cores) else 1
+    return threads if saved > _blas_times(program)[0] * (1 - 1 / cores) else 1
+
+
+def has_mostly_short_blas_calls(program: Program) -> bool:
+    """Its threads gain little on those, and on a busy machine each waits milliseconds for them."""
+    long, short = _blas_times(program)
+    return short > long

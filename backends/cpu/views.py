@@ -19,6 +19,7 @@ class Anchor:
     indent: str
     lines: list[str] = field(default_factory=list)
     views: dict[Any, str] = field(default_factory=dict)
+    steps: int = 0  # if it counts those of a loop
 
 
 @dataclass(eq=False)
@@ -105,6 +106,12 @@ class View:
     def part(self, axis: int, start: int, size: int) -> "View":
         shape = (*self.shape[:axis], size, *self.shape[axis + 1 :])
         return self.restrided(shape, self.strides, start * self.strides[axis])
+
+    def blocks(self, axis: int, size: int) -> "View":
+        """The whole blocks of `size` along `axis`, stacked along a new first axis."""
+        first = self.part(axis, 0, size)
+        count, stride = self.shape[axis] // size, self.strides[axis] * size
+        return self.restrided((count, *first.shape), (stride, *first.strides))
 
     def at(self, index: Sequence[int]) -> "View":
         """What an index into the leading axes picks."""

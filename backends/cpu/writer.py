@@ -5,19 +5,29 @@ Only numbers and names made here reach the source. All else is passed in its glo
 
 import bisect
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from genesis_fn.primitives.core import ArrayType, NumpyArray
+from genesis_fn.primitives.core import ArrayType, DType, NumpyArray
 
 from .runtime import ALIGNMENT
 from .views import Anchor, Buffer, View, coalesced
 
 INDENT = "    "
 STRIP, WORTH_STRIPS = 32, 1 << 17  # elements
+CACHE_WAY, STRIP_IN_ONE_SET = 4096, 8  # lines this many bytes apart compete for few places
+MANY_STEPS = 4
+
+
+@cache
+def _dtype_name(dtype: DType) -> str:
+    return dtype.name  # which NumPy works out anew each time
 
 
 class Arena:
@@ -25,20 +35,24 @@ class Arena:
 
     def __init__(self, root: Anchor) -> None:
         self.root, self.size = root, 0
-        self.taken: list[tuple[int, int]] = []
+        self.gaps = [(0, sys.maxsize)]  # in order; there are few even when many values are live
 
     def allocate(self, nbytes: int) -> Buffer:
-        size, start = -(-max(nbytes, 1) // ALIGNMENT) * ALIGNMENT, 0
-        for first, end in self.taken:
-            if first - start >= size:
-                break
-            start = end
-        bisect.insort(self.taken, (start, start + size))
+        size = -(-max(nbytes, 1) // ALIGNMENT) * ALIGNMENT
+        position = next(n for n, (start, end) in enumerate(self.gaps) if end - start >= size)
+        start, end = self.gaps[position]
+        self.gaps[position : position + 1] = [(start + size, end)] * (start + size < end)
         self.size = max(self.size, start + size)
         return Buffer(self.root, start, start + size)
 
     def free(self, buffer: Buffer) -> None:
-        del self.taken[bisect.bisect_left(self.taken, (buffer.start, buffer.end))]
+        start, end, gaps = buffer.start, buffer.end, self.gaps
+        position = bisect.bisect_left(gaps, (start, end))
+        if gaps[position][0] == end:
+            end = gaps.pop(position)[1]
+        if position and gaps[position - 1][1] == start:
+            start = gaps.pop(position := position - 1)[0]
+        gaps.insert(position, (start, end))
 
 
 class Writer:
@@ -70,9 +84,9 @@ class Writer:
             self.line("pass")
         self.indent = before
 
-    def anchor(self, name: str) -> Anchor:
-        """Note that `name` has just been defined."""
-        self.lines.append(anchor := Anchor(name, next(self._serials), self.indent))
+    def anchor(self, name: str, steps: int = 0) -> Anchor:
+        """Note that `name` has just been defined. With `steps`, it takes each value below that."""
+        self.lines.append(anchor := Anchor(name, next(self._serials), self.indent, steps=steps))
         return anchor
 
     def integer(self, expression: str) -> Anchor:
@@ -91,15 +105,22 @@ class Writer:
             name = self.refer(np.array(value, order="C"), "c")
             root = Anchor(name, self.top.serial, "", self.top.lines)
             self._constants[key] = self.whole(root, type := ArrayType(value.shape, value.dtype))
-            shown = np.array2string(value, threshold=4, edgeitems=2).replace("\n", "")
+            shown = ", ".join(map(str, value.flat[:3])) + ", ..." * (value.size > 3)
             self.definitions.append(f"# {name}: {type} = {shown}")
         return self._constants[key]
+
+    def number(self, value: NumpyArray) -> str:
+        """A name for the NumPy scalar that `value` holds."""
+        array = self.constant(value).buffer.root.name
+        if f"{array}_" not in self.globals:
+            self.definitions.append(f"# {array}_ = {array}[()]")
+        return self.named(f"{array}_", value[()])
 
     def refer(self, value: Any, prefix: str = "f") -> str:
         """A global that holds `value`."""
         if id(value) not in self._names:
-            name = value.__name__ if isinstance(value, np.ufunc) or value is np.where else ""
-            from_numpy = vars(np).get(name) is value
+            name = getattr(value, "__name__", "")
+            from_numpy = isinstance(name, str) and vars(np).get(name) is value
             self._names[id(value)] = name = name if from_numpy else self.fresh(prefix)
             self.globals[name] = value
         return self._names[id(value)]
@@ -115,16 +136,29 @@ class Writer:
         root = view.buffer.root
         key = view.dtype, view.shape, view.strides, view.offset, view.moves
         if key not in root.views:
-            dtype = self.named(view.dtype.name, view.dtype)
-            terms = [f"{anchor.name} * {stride}" for anchor, stride in view.moves]
-            offset = " + ".join([str(view.offset)] * bool(view.offset or not terms) + terms)
-            name = root.views[key] = self.fresh("v")
-            text = f"{name} = ndarray({view.shape}, {dtype}, {root.name}, {offset}, {view.strides})"
             latest = max([root, *(anchor for anchor, _ in view.moves)], key=lambda a: a.serial)
+            made = (
+                self._row(view, latest) if latest.steps >= MANY_STEPS else self._from_memory(view)
+            )
+            name = root.views[key] = self.fresh("v")
+            text = f"{name} = {made}"
             latest.lines.append(latest.indent + text)
             if len(latest.indent) <= len(INDENT):
                 self.definitions.append(text)
         return root.views[key]
+
+    def _from_memory(self, view: View) -> str:
+        dtype, root = self.named(_dtype_name(view.dtype), view.dtype), view.buffer.root
+        terms = [f"{anchor.name} * {stride}" for anchor, stride in view.moves]
+        offset = " + ".join([str(view.offset)] * bool(view.offset or not terms) + terms)
+        return f"ndarray({view.shape}, {dtype}, {root.name}, {offset}, {view.strides})"
+
+    def _row(self, view: View, step: Anchor) -> str:
+        """Indexing a view of all the steps takes a third of the time of making a new one."""
+        stride = sum(stride for anchor, stride in view.moves if anchor is step)
+        still = replace(view, moves=tuple(move for move in view.moves if move[0] is not step))
+        stack = still.restrided((step.steps, *view.shape), (stride, *view.strides))
+        return f"{self.name(stack)}[{step.name}{'' if view.shape else ', ...'}]"
 
     def call(self, function: Any, *args: View | str) -> None:
         self.line(self.expression(function, *args))
@@ -136,8 +170,9 @@ class Writer:
 
     def _flat_names(self, out: View, operands: Sequence[View]) -> list[str]:
         """Names with as few axes as can be, which puts NumPy on its fastest path."""
-        order = out.order
-        out, *operands = coalesced([x.transposed(order) for x in (out, *operands)])
+        if len(out.shape) > 1 or out.shape == (1,):
+            order = out.order
+            out, *operands = coalesced([x.transposed(order) for x in (out, *operands)])
         operands = [x if any(x.strides) else x.transposed(()) for x in operands]
         return [self.name(x) for x in (*operands, out)]
 
@@ -153,12 +188,13 @@ class Writer:
         if axis is None or out.shape[axis] <= STRIP or abs(source.strides[axis]) < 4 * STRIP:
             return self._assign(out, source)
         # A transposition. In strips, the lines of the source stay in cache until they are used up.
-        count, rest = divmod(out.shape[axis], STRIP)
+        width = STRIP if source.strides[axis] % (CACHE_WAY // 2) else STRIP_IN_ONE_SET
+        count, rest = divmod(out.shape[axis], width)
         with self.suite(f"for {(name := self.fresh('strip'))} in range({count})"):
-            strip = self.anchor(name)
-            parts = [x.part(axis, 0, STRIP) for x in (out, source)]
-            self._assign(*(x.moved(strip, STRIP * x.strides[axis]) for x in parts))
-        self.copy(*(x.part(axis, count * STRIP, rest) for x in (out, source)))
+            strip = self.anchor(name, count)
+            parts = [x.part(axis, 0, width) for x in (out, source)]
+            self._assign(*(x.moved(strip, width * x.strides[axis]) for x in parts))
+        self.copy(*(x.part(axis, count * width, rest) for x in (out, source)))
 
     def _assign(self, out: View, source: View) -> None:
         name, result = self._flat_names(out, [source])

@@ -153,7 +153,7 @@ def as_axes(op: str, axes: Any, ndim: int, *culprits: Any) -> Shape:
     if axes is None:
         return tuple(range(ndim))
     if type(axes) is int:
-        return (canonical_axis(op, axes, ndim, *culprits),)
+        return (axes if 0 <= axes < ndim else canonical_axis(op, axes, ndim, *culprits),)
     result = tuple([canonical_axis(op, axis, ndim, *culprits) for axis in as_sizes(op, axes)])
     if len(set(result)) < len(result):
         raise error(ValueError, op, "each axis at most once", axes, *culprits)

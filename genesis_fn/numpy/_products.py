@@ -3,6 +3,7 @@
 import functools
 import string
 from collections.abc import Hashable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from genesis_fn.placement import as_precision
@@ -144,11 +145,16 @@ def _ndim(x: ArrayLike) -> int:
 
 def _plain_labels(x: ArrayType, y: ArrayType) -> tuple[_Labels, ...] | None:
     """The labels of a matmul that needs no promotion or broadcasting, which saves eager time."""
-    if x.dtype != y.dtype or x.dtype == dtypes.BOOL or min(x.ndim, y.ndim) < 2:
+    (left, dtype), (right, other) = x, y
+    if dtype != other or dtype == dtypes.BOOL or len(left) < 2 or len(right) < 2:
         return None
-    if x.shape[-1] != y.shape[-2] or y.shape[:-2] not in ((), x.shape[:-2]):
-        return None
-    return (*range(x.ndim - 1), "k"), (*range(y.ndim - 2), "k", "j"), (*range(x.ndim - 1), "j")
+    fits = left[-1] == right[-2] and right[:-2] in ((), left[:-2])
+    return _matmul_labels(len(left) - 1, len(right) - 2) if fits else None
+
+
+@cache
+def _matmul_labels(rows: int, batch: int) -> tuple[_Labels, ...]:
+    return (*range(rows), "k"), (*range(batch), "k", "j"), (*range(rows), "j")
 
 
 def matmul(

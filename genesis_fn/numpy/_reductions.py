@@ -8,7 +8,16 @@ from genesis_fn.primitives import complex as cx
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import reduce as rd
 from genesis_fn.primitives import shape as sh
-from genesis_fn.primitives.core import Array, DType, Primitive, Shape, dtypes, error, operand
+from genesis_fn.primitives.core import (
+    Array,
+    DType,
+    HostArray,
+    Primitive,
+    Shape,
+    dtypes,
+    error,
+    operand,
+)
 from genesis_fn.primitives.core.dtypes import BOOL, INT32, as_dtype
 from genesis_fn.typing import ArrayLike, DTypeLike
 
@@ -48,7 +57,7 @@ def _reduce(
     where: _Optional,
 ) -> Array:
     refuse_out(op, out)
-    axes = as_axes(op, axis, x.ndim, x)
+    axes = as_axes(op, axis, len(x.type.shape), x)
     unbounded = initial is None and op in ("max", "min")
     if unbounded and (where is not None or builtins.any(x.shape[n] == 0 for n in axes)):
         raise error(ValueError, op, "`initial` for an empty or masked axis", x.type, x)
@@ -57,7 +66,7 @@ def _reduce(
     result = reduction.over(x, axes)
     if initial is not None:
         result = reduction.combine.bind(result, stretched(op, in_dtype(initial, x.dtype, op), ()))
-    return _kept(result, x.shape, axes, keepdims)
+    return _kept(result, x.shape, axes, keepdims) if keepdims else result
 
 
 def _addends(op: str, a: ArrayLike, dtype: DTypeLike | None, promote_integers: bool) -> Array:
@@ -78,6 +87,9 @@ def sum(
     promote_integers: bool = True,
 ) -> Array:
     """The sum over `axis`. Bools and narrow integers add in 32 bits."""
+    plain = dtype is None and out is None and initial is None and where is None and not keepdims
+    if plain and type(a) is HostArray and a.type.dtype in dtypes.INEXACT:  # saves eager time
+        return rd.reduce_sum(a, as_axes("sum", axis, len(a.type.shape), a))
     x = _addends("sum", a, dtype, promote_integers)
     return _reduce("sum", rd.reduce_sum_p, x, axis, out, keepdims, initial, where)
 

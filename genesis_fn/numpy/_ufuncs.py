@@ -20,10 +20,11 @@ from genesis_fn.primitives.core import (
     dtypes,
     error,
     operand,
+    state,
     unwrap,
 )
 from genesis_fn.primitives.core.dtypes import BOOL, INEXACT, INT32, INT64, KIND
-from genesis_fn.primitives.promotion import align, apply, promote
+from genesis_fn.primitives.promotion import align, apply, promote, ready_operands
 from genesis_fn.typing import ArrayLike
 
 from ._arguments import common, elementwise, in_dtype, overridable, weaken
@@ -47,6 +48,8 @@ _MOST_FACTORS = 64  # beyond this, a float power rounds better than repeated mul
 
 def _ufunc(name: str, primitive: Primitive, inexact: bool = False) -> Callable[..., Array]:
     def function(*args: ArrayLike) -> Array:
+        if ready := ready_operands(args, inexact):  # `apply` begins so too; this saves a call
+            return state.trace.process(primitive, ready, {})  # type: ignore[no-any-return]
         return apply(primitive, *args, inexact=inexact)
 
     function.__name__ = function.__qualname__ = name

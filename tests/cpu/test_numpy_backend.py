@@ -149,7 +149,8 @@ def test_pairwise_values_are_never_stored(f, shapes, whole):
         claimed = compiled.explain(*args).peak_bytes
     assert claimed < whole * 0.75
     measured = []  # a new thread has no working memory yet
-    thread = threading.Thread(target=lambda: measured.append(peak_of(lambda: compiled(*args))))
+    call = gf.default_device("cpu")(lambda: compiled(*args))
+    thread = threading.Thread(target=lambda: measured.append(peak_of(call)))
     thread.start()
     thread.join()
     assert claimed <= measured[0] < claimed + (1 << 20)
