@@ -1,6 +1,6 @@
 """Cuts chains of ops on large arrays into tiles, so that what passes between them stays in cache.
 
-NumPy makes one pass for each op, so nothing is gained by computing a value twice, and a region
+NumPy makes one pass for each op, so only memory is gained by computing a value twice. A region
 needs only one thing: an axis that all its ops can be split along. Its body is again a program,
 which may be cut once more, along another axis.
 """
@@ -23,6 +23,7 @@ from .moves import VIEWS
 TILE_BYTES = 1 << 18
 MOST_PARTIALS = 32  # that wait to be added up, one from each tile
 LONGEST_SMALL_CHAIN = 16
+WORTH_REBUILDING, MOST_REBUILT = 1 << 24, 24  # bytes; ops
 REACH = 100  # ops that a region looks past for its next member, which keeps this pass linear
 OVERHEAD, OVERHEAD_OF_TWO = 0.06, 0.25  # the share of a region's time that tiles may add
 
@@ -200,6 +201,9 @@ class _Region:
             if out in needed or (uses[out] and not op.is_view):
                 needed.update((out, *op.eq.inputs))
         members = [op for op in members if op.eq.outputs[0] in needed]
+        rebuilt = self._rebuilt(members)
+        self.members |= {op: Cut((None,) * len(op.eq.inputs), None, 1) for op in rebuilt}
+        members = [*rebuilt, *members]
         made = {op.eq.outputs[0] for op in members}
         operands: dict[tuple[Var, int | None], Var] = {}
         equations = []
@@ -212,7 +216,9 @@ class _Region:
             ]
             equations.append(op.eq._replace(inputs=tuple(inputs)))
         results = tuple(
-            op.eq.outputs[0] for op in members if uses[op.eq.outputs[0]] and not op.is_view
+            op.eq.outputs[0]
+            for op in members[len(rebuilt) :]
+            if uses[op.eq.outputs[0]] and not op.is_view
         )
         body = Program(tuple(operands.values()), tuple(equations), results)
         axes = [axis for _, axis in operands]
@@ -223,6 +229,34 @@ class _Region:
         before = [op for op in span if op in self.ancestors]
         after = [op for op in span if op not in self.ancestors and op not in self.members]
         self.ops[self.begin : self.end] = [*before, _Op(eq, (), 0, 0.0), *outside, *after]
+        for op in reversed(rebuilt):
+            if not uses[op.eq.outputs[0]]:
+                uses.subtract(op.eq.inputs)
+                self.ops.remove(op)
+                op.tried = True
+
+    def _rebuilt(self, members: Sequence[_Op]) -> list[_Op]:
+        """Ops for each tile to repeat: they make from small arrays a huge one that all tiles read.
+
+        The mask that the heads of attention share is one. Cut again, it is never stored.
+        """
+        reads = [pair for op in members for pair in zip(op.eq.inputs, self.members[op].operands)]
+        pending = [x for x, axis in reads if axis is None and x.type.nbytes >= WORTH_REBUILDING]
+        if not pending:
+            return []
+        makers = {var: op for op in self.ops[: self.end] for var in op.eq.outputs}
+        small, found = min(x.type.size for x in pending) // 64, set()
+        while pending:
+            op = makers.get(pending.pop())  # type: ignore[arg-type]
+            cheap = op and (op.is_view or op.eq.primitive.pointwise) and op not in self.members
+            if not op or not cheap or len(found) > MOST_REBUILT:
+                return []
+            if op not in found:
+                found.add(op)
+                pending += [x for x in op.eq.inputs if x.type.size > small]
+        outputs = {op.eq.outputs[0] for op in found}
+        also_cut = any(axis is not None and x in outputs for x, axis in reads)
+        return [] if also_cut else [op for op in self.ops[: self.end] if op in found]
 
 
 class _Plan(NamedTuple):

@@ -158,6 +158,15 @@ def test_pairwise_values_are_never_stored(f, shapes, whole):
     np.testing.assert_allclose(compiled(*args), expected, atol=1e-4 * abs(expected).max())
 
 
+def test_a_mask_that_heads_share_is_never_stored():
+    def peak(length):
+        x = gf.ShapeDtypeStruct((8, length, 16), "float32")
+        with threadpool_limits(2):
+            return gf.jit(gf.grad(attention)).explain(x, x, x).peak_bytes
+
+    assert peak(40_000) < 11 * peak(4000)
+
+
 def test_the_logits_of_a_cross_entropy_are_never_stored():
     def loss(w, x, y):
         return jnp.take_along_axis(nn.log_softmax(x @ w), y[:, None], 1).mean()

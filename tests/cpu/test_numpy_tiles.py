@@ -11,7 +11,13 @@ from genesis_fn import lax, nn
 from genesis_fn.backends.cpu import block, costs, executable, folds, rewrites, tiling, views
 
 AS_IF_LARGE = {
-    tiling: {"TILE_BYTES": 16, "OVERHEAD": 1e6, "OVERHEAD_OF_TWO": 1e6, "MOST_PARTIALS": 2},
+    tiling: {
+        "TILE_BYTES": 16,
+        "WORTH_REBUILDING": 64,
+        "OVERHEAD": 1e6,
+        "OVERHEAD_OF_TWO": 1e6,
+        "MOST_PARTIALS": 2,
+    },
     costs: {"WORTH_THREADS": 0, "CALL": 1e-15},
     rewrites: {"SMALL": 2},
     block: {"WORTH_REPACKING": 2},
@@ -48,6 +54,10 @@ def convolved(x, w):
 PROGRAMS = {
     "norm": (lambda x, g: nn.gelu(nn.standardize(x) * g), [(23, 7), (7,)]),
     "attention": (lambda q, k: nn.softmax(q @ k.mT) @ k, [(2, 13, 5), (2, 11, 5)]),
+    "shared_mask": (
+        lambda x, p: nn.softmax(jnp.where(p[:, None] < p + 1, x @ x.mT + p[:, None] * p, -9)) @ x,
+        [(4, 70, 2), (70,)],
+    ),
     "pairs": (lambda x: jnp.exp(-((x[:, None] - x) ** 2).sum(-1)), [(19, 3)]),
     "heads": (
         lambda x, w: jnp.tanh(x.reshape(30, 4) @ w).reshape(6, 5, 2, 2).max(1),
