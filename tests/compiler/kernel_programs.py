@@ -43,7 +43,7 @@ def dequantised_matmul(array, tokens, groups, group, n):
     def f(x, w, scale):
         return x @ (w.astype(x.dtype) * scale).reshape(-1, n)
 
-    weights = array(groups, group, n, scale=30).astype(np.int8)
+    weights = array(groups, group, n, scale=30).astype(F32).clip(-127, 127).astype(np.int8)
     return f, array(tokens, groups * group), weights, array(groups, 1, n, scale=0.01)
 
 

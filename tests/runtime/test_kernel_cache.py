@@ -1,11 +1,13 @@
 """The disk cache of compiled kernels. Triton compiles without a GPU."""
 
+import gc
 import importlib.metadata
 import os
 import signal
 import stat
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -150,3 +152,16 @@ cache["write"]("key", bytes(10_000))
     monkeypatch.setattr(disk_cache, "MOST_BYTES", 1000)
     disk_cache.trim()
     assert all(status.st_size < 1000 for _, status in disk_cache.entries())
+
+
+def test_kernels_compile_side_by_side_while_garbage_is_collected(monkeypatch):
+    """Code that the collector calls lets another thread run in the middle of a parse."""
+    pytest.importorskip("triton")
+    monkeypatch.setattr(binaries, "_processors", lambda: 4)
+    texts = (TEXT + f"    tl.store(p0, tl.load(p0) + {n}.0)\n" * 100 for n in range(4))
+    sources = [SOURCE._replace(text=text) for text in texts]
+    gc.callbacks.append(lambda *_: time.sleep(0.002))
+    try:
+        assert len(binaries.binaries(sources, CHIPS[90])) == 4
+    finally:
+        gc.callbacks.pop()
