@@ -28,6 +28,7 @@ from genesis_fn.primitives.core import (
 from genesis_fn.primitives.core.dtypes import BOOL, KIND, real_part, with_imaginary_part
 from genesis_fn.primitives.dot import dot_p
 from genesis_fn.primitives.indexing import gather, scatter, scatter_p
+from genesis_fn.primitives.linalg.routines import routine_p
 from genesis_fn.primitives.reduce import other_axes, reduce_prod_p
 
 from .complex_formulas import FORMULAS, Pair, multiply
@@ -72,9 +73,10 @@ def to_pairs(program: Program) -> Program:
 class _Split(Array):
     """Stands for a complex array while its parts are staged."""
 
-    __slots__ = ("parts",)
+    __slots__ = ("packed", "parts")
 
-    def __init__(self, parts: Pair) -> None:
+    def __init__(self, parts: Pair, packed: Array | None = None) -> None:
+        self.packed = packed  # where the parts came from, so that packing them again is free
         shape = parts[0].shape or parts[1].shape
         self.parts = sh.broadcast(parts[0], shape), sh.broadcast(parts[1], shape)
         self.type = ArrayType(shape, with_imaginary_part(parts[0].dtype))
@@ -90,6 +92,8 @@ def _parts(z: Array) -> Pair:
 def _packed(x: Array) -> Array:
     if not cx.is_complex(x):
         return x
+    if isinstance(x, _Split) and x.packed is not None:
+        return x.packed
     return sh.concatenate([sh.reshape(part, (*x.shape, 1)) for part in _parts(x)], x.ndim)
 
 
@@ -97,7 +101,7 @@ def _unpacked(x: Array, type: ArrayType) -> Array:
     if KIND[type.dtype] != "c":
         return x
     real, imag = (sh.reshape(sh.slice_axis(x, type.ndim, n, 1), type.shape) for n in (0, 1))
-    return _Split((real, imag))
+    return _Split((real, imag), x)
 
 
 def _on_each_part(primitive: Primitive, args: Sequence[Any], params: Params) -> Pair:
@@ -205,7 +209,9 @@ class _Splitting(Trace):
             return state.trace.process(primitive, args, own)
         if primitive in (callback_p, effect_p):
             own = _packed_callback(params, [x.type for x in args])
-        if primitive in (barrier_p, callback_p, effect_p) or any(Program.within(params)):
+        if primitive is routine_p:
+            own["results"] = tuple(map(packed_type, params["results"]))
+        if primitive in (barrier_p, callback_p, effect_p, routine_p) or any(Program.within(params)):
             results = primitive.bind_all(*map(_packed, args), **own)
             return list(map(_unpacked, results, primitive.result_types(args, params)))
         values = [_parts(x) if cx.is_complex(x) else x for x in args]

@@ -58,6 +58,11 @@ class HostCall(Command):
 
 
 @dataclass(eq=False)
+class LibraryCall(HostCall):
+    """Calls one of NVIDIA's routines. The host only queues it, and no data leaves the device."""
+
+
+@dataclass(eq=False)
 class Exchange(Command):
     """A collective among the ranks of `world`. Its places are the operand and the result."""
 

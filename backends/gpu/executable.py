@@ -19,8 +19,19 @@ from genesis_fn.primitives.shape import reshape_p
 
 from .array import NO_SUSPECTS, Check, DeviceArray
 from .binaries import TooLarge
-from .commands import Branch, Command, Exchange, HostCall, Launch, Repeat, needs_host, walk
+from .commands import (
+    Branch,
+    Command,
+    Exchange,
+    HostCall,
+    Launch,
+    LibraryCall,
+    Repeat,
+    needs_host,
+    walk,
+)
 from .driver import Replay
+from .libraries import call_library, library_rewrites
 from .pipeline import Pipeline
 from .pool import rounded
 
@@ -44,7 +55,7 @@ class GpuExecutable:
         chip = device.driver.chip
         while True:
             try:
-                self._compile(Pipeline(chip), program, donated)
+                self._compile(Pipeline(chip, library_rewrites(device)), program, donated)
                 break
             except TooLarge:  # the model of shared memory was too hopeful
                 if chip.shared_bytes < 16384:
@@ -214,6 +225,8 @@ class GpuExecutable:
                 if self.on_host:  # a loop or a branch can go different ways on different ranks
                     command.world.agree((f"{command.op} of {command.types[0]}",))
                 driver.exchange(command, addresses)
+            elif isinstance(command, LibraryCall):
+                call_library(self.device, command, addresses)
             elif isinstance(command, HostCall):
                 eq, count = command.equation, len(command.equation.inputs)
                 operands = [read(command, n) for n in range(count)]

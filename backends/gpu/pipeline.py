@@ -15,12 +15,13 @@ from genesis_fn.backends.compiler.memory import Place, Plan, plan_memory
 from genesis_fn.backends.compiler.nodes import footprint
 from genesis_fn.backends.compiler.pairwise import PAIRWISE
 from genesis_fn.backends.compiler.schedule import schedule
-from genesis_fn.backends.compiler.simplify import BASIC, combined, simplify
+from genesis_fn.backends.compiler.simplify import BASIC, Rewrites, combined, simplify
 from genesis_fn.backends.report import KernelReport, summarize
 from genesis_fn.primitives.collectives import Collective
 from genesis_fn.primitives.control import barrier_p, callback_p, effect_p, switch_p
 from genesis_fn.primitives.core import ArrayType, Program, Var, error
 from genesis_fn.primitives.core.dtypes import BOOL
+from genesis_fn.primitives.linalg.routines import routine_p
 
 from .blocking import Blocked, blocked
 from .chip import Chip
@@ -31,6 +32,7 @@ from .commands import (
     Exchange,
     HostCall,
     Launch,
+    LibraryCall,
     Repeat,
     Source,
     relocated,
@@ -53,12 +55,12 @@ class Compiled(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, chip: Chip) -> None:
-        self.chip, self.target = chip, GpuTarget(chip)
+    def __init__(self, chip: Chip, *more: Rewrites) -> None:
+        self.chip, self.target, self.rewrites = chip, GpuTarget(chip), combined(*more, REWRITES)
         self.checks: list[Any] = []  # the (axis size, line) of each index check
 
     def simplified(self, program: Program) -> Program:
-        return simplify(program, REWRITES, self.target.runs)
+        return simplify(program, self.rewrites, self.target.runs)
 
     def number_of_check(self, site: Any) -> int:
         if site not in self.checks:
@@ -116,7 +118,7 @@ class Pipeline:
             return [self.compile(self.simplified(eq.params["body"]), state, in_place=True)]
         if eq.primitive is switch_p:
             return [self.compile(branch) for branch in eq.params["branches"]]
-        on_host = eq.primitive in (barrier_p, callback_p, effect_p)
+        on_host = eq.primitive in (barrier_p, callback_p, effect_p, routine_p)
         if not (on_host or isinstance(eq.primitive, Collective)):
             raise error(
                 NotImplementedError,
@@ -141,7 +143,7 @@ class Pipeline:
         if isinstance(eq.primitive, Collective):
             types = [eq.inputs[0].type, eq.outputs[0].type]
             return Exchange(reads + writes, types, report, eq.primitive, eq.params["axis"].world)
-        return HostCall(
+        return (LibraryCall if eq.primitive is routine_p else HostCall)(
             reads + writes, [atom.type for atom in (*eq.inputs, *eq.outputs)], report, eq
         )
 

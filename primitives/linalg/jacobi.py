@@ -93,7 +93,7 @@ def _column_norms(x: Array) -> Array:
     return sqrt(along(reduce_sum, mx.squared(x), -2))
 
 
-def _scaled(a: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+def scaled(a: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
     """`a` scaled to about 1, the scale, and a map to NaN for matrices that are not finite."""
     scale = mx.largest(a, -2, -1)
     finite = scale < np.inf
@@ -108,7 +108,7 @@ def eigh(a: Array) -> list[Array]:
     n = a.shape[-1]
     below = mx.triangle(a, lower=True, strict=True)
     a = mx.with_diagonal(below + adjoint(below), ew.cast(real(mx.diagonal(a)), a.dtype))
-    a, scale, checked = _scaled(a)
+    a, scale, checked = scaled(a)
     a = mx.resized(a, n + n % 2, n + n % 2)  # a zero column never rotates
     half = a.shape[-1] // 2
 
@@ -131,7 +131,7 @@ def svd(a: Array, *, full: bool, vectors: bool) -> list[Array]:
     if m < n:
         results = svd(adjoint(a), full=full, vectors=vectors)
         return [adjoint(results[2]), results[1], adjoint(results[0])] if vectors else results
-    a, scale, checked = _scaled(a)
+    a, scale, checked = scaled(a)
     basis, a = householder(a, full=full and vectors) if m > n else (None, a)
     a = mx.resized(a, n, n + n % 2)
 
