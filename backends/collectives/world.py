@@ -64,6 +64,19 @@ def _first_difference(plans: Sequence[Sequence[str]]) -> str:
     return f"{row[0]} on rank 0 and {row[other]} on rank {other}{after}"
 
 
+class _Inbox:
+    """Memory to receive into, used again once nothing sees it: fresh pages cost more than MPI."""
+
+    def __init__(self) -> None:
+        self.memory = np.empty(0, np.uint8)
+        self.unseen = sys.getrefcount(self.memory)
+
+    def take(self, type: ArrayType) -> NumpyArray:
+        if sys.getrefcount(self.memory) > self.unseen or self.memory.size < type.nbytes:
+            self.memory = np.empty(type.nbytes, np.uint8)
+        return np.ndarray(*type, self.memory)
+
+
 class MpiWorld(World):
     def __init__(self, launched: int | None) -> None:
         try:
@@ -76,6 +89,7 @@ class MpiWorld(World):
         if launched not in (None, self.size):
             got = f"{self.size}; start it with the launcher of the MPI library that mpi4py loads"
             raise error(RuntimeError, "distributed", f"the {launched} ranks launched", got)
+        self._inbox = _Inbox()
         self._share_cores()
         self._report, sys.excepthook = sys.excepthook, self._abort
 
@@ -123,7 +137,8 @@ class MpiWorld(World):
         # Checked each time, as a loop or a branch can go different ways on different ranks.
         self.agree((f"{op} of {ArrayType(x.shape, x.dtype)}",))
         sent = np.asarray(x, np.float32 if x.dtype in HALVES else x.dtype, order="C")
-        out = np.empty((self.size,) * op.gathers + x.shape[op.scatters :], sent.dtype)
+        sizes = (self.size,) * op.gathers + x.shape[op.scatters :]
+        out = self._inbox.take(ArrayType(sizes, sent.dtype))
         if op.gathers:
             self.comm.Allgather(sent, out)
         elif op.scatters:

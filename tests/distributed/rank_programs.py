@@ -109,7 +109,13 @@ def check_mismatches():
     assert spmd(lambda: lax.psum(rank() + 0.5, "i"), "i")() == world_size() ** 2 / 2
 
 
+def check_results_are_kept():
+    results = [spmd(lax.psum, "i")(jnp.full(9 - n, n), "i")[1:] for n in range(4)]
+    assert [x.tolist() for x in results] == [[n * world_size()] * (8 - n) for n in range(4)]
+
+
 def agreement():
+    check_results_are_kept()
     check_collectives(eagerly=gf.default_backend() == "cpu")
     check_dtypes()
     check_training()
