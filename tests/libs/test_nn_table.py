@@ -5,6 +5,7 @@ import pytest
 import scipy.signal
 import scipy.special
 from api_table import bools, check, complexes, floats, ints, missing, row
+from ml_dtypes import bfloat16
 
 from genesis_fn import nn
 from genesis_fn.scipy import ndimage, signal, special, stats
@@ -20,7 +21,7 @@ relu relu6 selu sigmoid silu soft_sign softplus sparse_plus sparse_sigmoid squar
 NN = [
     *(row(name, KINKS) for name in ACTIVATIONS.split()),
     row("gelu", KINKS, approximate=False),
-    row("gelu", X.astype("bfloat16")),
+    row("gelu", X.astype(bfloat16)),
     row("softplus", ints(3)),
     row("relu", ints(3)),
     row("celu", X, POSITIVE[0]),
@@ -52,7 +53,7 @@ NN = [
         query_seq_lengths=np.int32([3, 5]),
         key_value_seq_lengths=np.int32([6, 2]),
     ),
-    row("dot_product_attention", *(x.astype("bfloat16") for x in (Q, K, V)), implementation="xla"),
+    row("dot_product_attention", *(x.astype(bfloat16) for x in (Q, K, V)), implementation="xla"),
 ]
 SPECIAL = [
     *(
