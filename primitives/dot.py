@@ -11,7 +11,7 @@ from .reduce import float_sum
 
 Labels = tuple[int, ...]
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
-_SUM_BLOCK = 4096
+_SUM_BLOCK, _WORTH_BLAS = 4096, 1024
 
 
 class Spec(NamedTuple):
@@ -82,10 +82,24 @@ def _as_plain_matmul(spec: Spec) -> tuple[bool, bool] | None:
     return spec.left[0] != spec.out[0], spec.right[1] != spec.out[1]
 
 
+def exact_matmul(x: NumpyArray, y: NumpyArray) -> Any:
+    """Of integers or bools. BLAS is 20 times quicker, and exact while sums stay below 2**53."""
+    if min(x.shape[-2:]) * y.shape[-1] < _WORTH_BLAS or not (x.size and y.size):
+        return x @ y
+    a, b = (max(int(z.max()), -int(z.min())) for z in (x, y))
+    if a * b * x.shape[-1] > 2**53:
+        return x @ y
+    return (
+        (x.astype(dtypes.FLOAT64) @ y.astype(dtypes.FLOAT64)).astype(dtypes.INT64).astype(x.dtype)
+    )
+
+
 def _matmul(x: NumpyArray, y: NumpyArray) -> Any:
     """With a vector, BLAS adds the terms one by one. Blocks keep the rounding of many small."""
+    if x.dtype not in dtypes.INEXACT:
+        return exact_matmul(x, y)
     length = x.shape[-1]
-    if length <= 2 * _SUM_BLOCK or 1 not in (x.shape[-2], y.shape[-1]) or x.dtype.kind not in "fc":
+    if length <= 2 * _SUM_BLOCK or 1 not in (x.shape[-2], y.shape[-1]):
         return x @ y
     count, whole = length // _SUM_BLOCK, length - length % _SUM_BLOCK
     left = x[..., :whole].reshape(*x.shape[:-1], count, _SUM_BLOCK).swapaxes(-2, -3)

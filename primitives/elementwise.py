@@ -107,7 +107,10 @@ def _cast(x: NumpyArray, *, dtype: DType) -> NumpyArray:
     if source == "c" and target not in "bc":
         return _cast(x.real, dtype=dtype)
     if source == "f" and target in "iu":  # C leaves this open; saturate, with NaN as 0
-        limits, wide = np.iinfo(dtype), x.astype(np.float64)
+        limits = np.iinfo(dtype)
+        if x.size and limits.min <= float(x.min()) and float(x.max()) <= limits.max:
+            return x.astype(dtype)
+        wide = x.astype(np.float64)
         inside = np.where(wide > limits.min, wide, np.where(wide == wide, limits.min, 0))
         return np.where(wide >= limits.max, dtype.type(limits.max), inside.astype(dtype))
     return x.astype(dtype)

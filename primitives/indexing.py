@@ -80,13 +80,24 @@ def _flat_positions(shape: Shape, indices: Sequence[NumpyArray], grid: Shape) ->
     return flat if flat.shape == grid else np.broadcast_to(flat, grid)
 
 
+def take_into(out: NumpyArray | None, x: NumpyArray, index: NumpyArray, axis: int) -> Any:
+    """A gather along one axis of `x`, which is not empty."""
+    out = x.take(index, axis, out, "clip")
+    if not _all_below(index, x.shape[axis]):
+        out[(slice(None),) * axis + ((index < 0) | (index >= x.shape[axis]),)] = 0
+    return out
+
+
 def gather_into(out: NumpyArray | None, x: NumpyArray, *indices: NumpyArray) -> Any:
     """Writes to `out`, or to a new array if that is None."""
-    inside, count, grid = _inside(x.shape, indices), len(indices), indices[0].shape
+    count, grid = len(indices), indices[0].shape
+    if count == 1 and grid and x.size and x.flags.c_contiguous:
+        return take_into(out, x, indices[0], 0)
+    inside = _inside(x.shape, indices)
     if x.flags.fnc and count == x.ndim:
         x, indices = x.T, indices[::-1]
-    if x.flags.c_contiguous and x.size and grid and (count == 1 or indices[0].size >= _MANY):
-        rows = x.reshape(-1, *x.shape[count:]) if count > 1 else x
+    if x.flags.c_contiguous and x.size and indices[0].size >= _MANY:
+        rows = x.reshape(-1, *x.shape[count:])
         out = rows.take(_flat_positions(x.shape, indices, grid), 0, out, "clip")
         if inside is not None:
             out[~inside] = 0

@@ -4,6 +4,7 @@ A result goes straight to its final place if that is free, else over an operand 
 died, else into the arena.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -18,12 +19,12 @@ from genesis_fn.primitives.core import ArrayType, Atom, Equation, Literal, Primi
 from genesis_fn.primitives.core.dtypes import KIND
 
 from . import scalars
-from .views import Buffer, View, long_axis_innermost, order_like
+from .views import Buffer, View, coalesced, long_axis_innermost, order_like
 from .writer import Writer
 
 Rule = Callable[..., None]
 RULES: dict[Primitive, Rule] = {}  # each takes `(block, equation, **params)`
-WORTH_REPACKING = 4096  # elements
+WORTH_REPACKING = ROW_OF_COPIES = 4096  # elements
 
 
 def rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
@@ -150,6 +151,20 @@ class Block:
         out = self.over_operands(var, operands)
         if out.size >= WORTH_REPACKING:
             operands = [self._adjacent(x, out) for x in operands]
+            if ufunc in (np.maximum, np.minimum) and out.is_dense:
+                return self._against_rows(ufunc, out, operands)
+        return self.writer.apply(ufunc, out, *operands)
+
+    def _against_rows(self, ufunc: Any, out: View, operands: Sequence[View]) -> None:
+        """These two use vector instructions with a row of copies of a number, but not with it."""
+        out, *operands = coalesced([x.transposed(out.order) for x in (out, *operands)])
+        length = math.gcd(out.size, ROW_OF_COPIES)
+        if len(out.shape) == 1 and length * 8 >= ROW_OF_COPIES:
+            out, *operands = (x.blocks(0, length) for x in (out, *operands))
+            operands = [
+                x if any(x.strides) else self.copied(x.at([0])).broadcast(x.shape, [1])
+                for x in operands
+            ]
         self.writer.apply(ufunc, out, *operands)
 
     def _adjacent(self, x: View, out: View) -> View:

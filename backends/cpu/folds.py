@@ -13,7 +13,7 @@ from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import reduce
 from genesis_fn.primitives.core import ArrayType, Equation, Primitive
 from genesis_fn.primitives.core.dtypes import FLOAT32, FLOAT64, INEXACT
-from genesis_fn.primitives.dot import Spec, dot_p
+from genesis_fn.primitives.dot import Spec, dot_p, exact_matmul
 
 from .block import Block, rule
 from .views import TINY_AXIS, View, coalesced, long_axis_innermost, order_like
@@ -104,6 +104,12 @@ def _suits_blas(matrices: View) -> bool:
     return (across == item and down >= n * item) or (down == item and across >= m * item)
 
 
+def _ease_of_reading(x: View) -> tuple[float, int]:
+    """Greater where neighbours in row-major order are nearer, then where their runs are longer."""
+    (runs,) = coalesced([x])
+    return (-abs(runs.strides[-1] or math.inf), runs.shape[-1]) if runs.shape else (0, 1)
+
+
 class _Labelled:
     """An operand or the result of a dot, with a label for each axis."""
 
@@ -131,9 +137,9 @@ class _Labelled:
         if (matrices := self.matrices(groups, sizes)) is not None:
             return matrices
         batch, rows, columns = groups
-        inner = self.sorted([*rows, *columns])[-1:]
-        wanted = [*batch, *columns, *rows] if set(inner) <= set(rows) else [*batch, *rows, *columns]
-        order = [self.labels.index(label) for label in wanted if label in self.labels]
+        layouts = [*batch, *rows, *columns], [*batch, *columns, *rows]
+        orders = ([self.labels.index(a) for a in axes if a in self.labels] for axes in layouts)
+        order = max(orders, key=lambda order: _ease_of_reading(self.view.transposed(order)))
         matrices = _Labelled(block.copied(self.view, order), self.labels).matrices(groups, sizes)
         assert matrices is not None
         return matrices
@@ -162,7 +168,13 @@ def _dot(block: Block, eq: Equation, /, *, spec: Spec, **_: Any) -> None:
     right = y.as_matrices(block, (batch, inner, columns), sizes)
 
     def multiply(*matrices: View) -> None:
-        block.writer.call(np.matmul, *map(_with_unit_strides, matrices))
+        *operands, result = map(_with_unit_strides, matrices)
+        if result.dtype in INEXACT:
+            return block.writer.call(np.matmul, *operands, result)
+        product = block.writer.expression(
+            block.writer.named("exact_matmul", exact_matmul), *operands
+        )
+        return block.writer.line(f"{block.writer.name(result)}[...] = {product}")
 
     # BLAS cuts a product of matrices into blocks itself, but not one with a vector.
     if 1 in (m, n) and k > 2 * LONGEST_BLAS_SUM and out.dtype in INEXACT:

@@ -11,7 +11,7 @@ from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import indexing, shape
 from genesis_fn.primitives.complex import imag_p, real_p
 from genesis_fn.primitives.control import barrier_p, callback_p, effect_p
-from genesis_fn.primitives.core import Atom, DType, Equation, Shape, Source
+from genesis_fn.primitives.core import Atom, DType, Equation, Literal, Shape, Source
 from genesis_fn.primitives.core.dtypes import real_part
 from genesis_fn.primitives.windows import Windows, overlap_add_p, windows_p
 
@@ -133,9 +133,13 @@ def _select(block: Block, eq: Equation, /) -> None:
 def _window(block: Block, x: View, starts: Any, sizes: Shape) -> View:
     window = x.restrided(sizes, x.strides)
     for start, n, size, stride in zip(starts, x.shape, sizes, x.strides):
-        if n > size and stride:
-            first = f"min(max(int({block.writer.name(block[start])}), 0), {n - size})"
-            window = window.moved(block.writer.integer(first), stride)
+        last = n - size
+        if isinstance(start, Literal):
+            window = replace(window, offset=window.offset + stride * min(max(start.value, 0), last))
+        elif last and stride:
+            i = block.writer.integer(f"int({block.writer.name(block[start])})").name
+            first = block.writer.integer(f"0 if {i} < 0 else {i} if {i} < {last} else {last}")
+            window = window.moved(first, stride)
     return window
 
 
@@ -164,9 +168,15 @@ def _indices(block: Block, atoms: Sequence[Atom], lanes: int) -> list[View]:
 
 @rule(indexing.gather_p)
 def _gather(block: Block, eq: Equation, /, *, lanes: int = 0) -> None:
-    operands = block[eq.inputs[0]], *_indices(block, eq.inputs[1:], lanes)
-    out = block.new(eq.outputs[0], range(eq.outputs[0].type.ndim))
-    block.writer.call(block.writer.named("gather_into", indexing.gather_into), out, *operands)
+    x, indices, (var,) = block[eq.inputs[0]], _indices(block, eq.inputs[1:], lanes), eq.outputs
+    writer, rank = block.writer, len(indices[0].shape)
+    if len(indices) > 1 or not (rank and x.size and x.is_dense):
+        out = block.new(var, range(var.type.ndim))
+        return writer.call(writer.named("gather_into", indexing.gather_into), out, x, *indices)
+    # The result lies as `x` does, so that picking columns transposes nothing.
+    order = [new for old in x.order for new in ([old - 1 + rank] if old else range(rank))]
+    views = block.new(var, order).transposed(order), x.transposed(x.order), indices[0]
+    return writer.call(writer.named("take_into", indexing.take_into), *views, str(x.order.index(0)))
 
 
 @rule(indexing.scatter_p)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier, known
+from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape, special
 from genesis_fn.primitives.complex import hypot_p, imag_p, real_p
@@ -65,18 +65,11 @@ def _half_spectrum(s: Simplifier, x: Array, *, starts: Shape, sizes: Shape, step
 
 
 def _few_ranks(s: Simplifier, x: Array, *, starts: Shape, sizes: Shape, steps: Shape) -> Any:
-    """`top_k` need not sort the rest. A descending order is `n - 1 - flip(argsort(...))`."""
+    """`top_k` need not sort the rest."""
     op, n, size = s.op(x), x.shape[-1], sizes[-1]
-    if n < max(LONG_ROW, 4 * size) or sizes[:-1] != x.shape[:-1] or steps[-1] != 1:
+    if op.primitive is not argsort_p or op.args[0].itemsize > 4 or n < max(LONG_ROW, 4 * size):
         return None
-    if op.primitive is ew.sub_p and known(op.args[0]) is not None:
-        part = _few_ranks(s, op.args[1], starts=starts, sizes=sizes, steps=steps)
-        return None if part is None else ew.sub(op.args[0], part)
-    if op.primitive is shape.flip_p and op.params["axes"] == (x.ndim - 1,):
-        mirrored = (*starts[:-1], n - size - starts[-1])
-        part = _few_ranks(s, op.args[0], starts=mirrored, sizes=sizes, steps=steps)
-        return None if part is None else shape.flip(part, op.params["axes"])
-    fits = op.primitive is argsort_p and op.args[0].itemsize <= 4 and starts[-1] in (0, n - size)
+    fits = sizes[:-1] == x.shape[:-1] and steps[-1] == 1 and starts[-1] in (0, n - size)
     return ranks_p.bind(op.args[0], start=starts[-1], size=size) if fits else None
 
 
@@ -94,7 +87,19 @@ def _erfinv(s: Simplifier, x: Array) -> Array | None:
     return special.polynomial(_ERFINV, 1 / t - 5 / 16) * t * x + 0.0  # SciPy's has no -0.0
 
 
+def _log1p_of_fraction(s: Simplifier, x: Array) -> Array | None:
+    """That of `softplus` and `logaddexp`, by `log`, which is vectorised on more CPUs."""
+    inner = x
+    for primitive in (ew.exp_p, ew.neg_p, ew.abs_p):
+        if s.op(inner).primitive is not primitive or x.dtype != FLOAT32:
+            return None
+        inner = s.op(inner).args[0]
+    rounded = 1 + x
+    return ew.log(rounded) + (x - (rounded - 1)) / rounded
+
+
 SHORTCUTS: Rewrites = {
+    ew.log1p_p: [_log1p_of_fraction],
     shape.slice_p: [_half_spectrum, _few_ranks],
     hypot_p: [_modulus],
     special.erfinv_p: [_erfinv],

@@ -245,7 +245,7 @@ class _Region:
         if not pending:
             return []
         makers = {var: op for op in self.ops[: self.end] for var in op.eq.outputs}
-        small, found = min(x.type.size for x in pending) // 64, set()
+        small, found = min(x.type.size for x in pending) // 64, set[_Op]()
         while pending:
             op = makers.get(pending.pop())  # type: ignore[arg-type]
             cheap = op and (op.is_view or op.eq.primitive.pointwise) and op not in self.members

@@ -5,6 +5,7 @@ Only numbers and names made here reach the source. All else is passed in its glo
 
 import bisect
 import itertools
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,12 +18,13 @@ import numpy as np
 from genesis_fn.primitives.core import ArrayType, DType, NumpyArray
 
 from .runtime import ALIGNMENT
-from .views import Anchor, Buffer, View, coalesced
+from .views import LONG_AXIS, TINY_AXIS, Anchor, Buffer, View, coalesced
 
 INDENT = "    "
 STRIP, WORTH_STRIPS = 32, 1 << 17  # elements
 CACHE_WAY, STRIP_IN_ONE_SET = 4096, 8  # lines this many bytes apart compete for few places
 MANY_STEPS = 4
+WORTH_A_CALL = 128  # runs of an inner loop
 
 
 @cache
@@ -168,17 +170,31 @@ class Writer:
         callee = function if isinstance(function, str) else self.refer(function)
         return f"{callee}({', '.join(names)})"
 
-    def _flat_names(self, out: View, operands: Sequence[View]) -> list[str]:
-        """Names with as few axes as can be, which puts NumPy on its fastest path."""
+    def _flat_names(self, out: View, operands: Sequence[View]) -> Iterator[list[str]]:
+        """The arguments of each call that an elementwise op takes, usually one. `out` is last.
+
+        They have as few axes as can be, which puts NumPy on its fastest path.
+        """
+        views = [out, *operands]
         if len(out.shape) > 1 or out.shape == (1,):
             order = out.order
-            out, *operands = coalesced([x.transposed(order) for x in (out, *operands)])
-        operands = [x if any(x.strides) else x.transposed(()) for x in operands]
-        return [self.name(x) for x in (*operands, out)]
+            views = coalesced([x.transposed(order) for x in views])
+        sizes = views[0].shape
+        outer = range(len(sizes) - 1)
+        # NumPy pays for each run of its inner loop, so a tiny inner axis is written out.
+        unrolled = outer and sizes[-1] <= TINY_AXIS and sizes[-2] >= LONG_AXIS
+        if unrolled and math.prod(sizes[:-1]) >= WORTH_A_CALL:
+            for n in range(sizes[-1]):
+                first, *rest = (x.transposed([len(outer), *outer]).at([n]) for x in views)
+                yield from self._flat_names(first, rest)
+        else:
+            operands = [x if any(x.strides) else x.transposed(()) for x in views[1:]]
+            yield [self.name(x) for x in (*operands, views[0])]
 
     def apply(self, ufunc: Any, out: View, *operands: View) -> None:
-        *names, result = self._flat_names(out, operands)
-        self.call(ufunc, *names, f"out={result}" if ufunc in (np.maximum, np.minimum) else result)
+        keyword = "out=" if ufunc in (np.maximum, np.minimum) else ""
+        for *names, result in self._flat_names(out, operands):
+            self.call(ufunc, *names, keyword + result)
 
     def copy(self, out: View, source: View) -> None:
         """Also converts, as `astype` does."""
@@ -197,8 +213,8 @@ class Writer:
         self.copy(*(x.part(axis, count * width, rest) for x in (out, source)))
 
     def _assign(self, out: View, source: View) -> None:
-        name, result = self._flat_names(out, [source])
-        self.line(f"{result}[...] = {name}")
+        for name, result in self._flat_names(out, [source]):
+            self.line(f"{result}[...] = {name}")
 
     def fill(self, out: View, value: Any) -> None:
         self.copy(out, self.constant(np.array(value, out.dtype)).broadcast(out.shape))

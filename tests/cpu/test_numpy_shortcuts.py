@@ -104,6 +104,20 @@ def test_erfinv_is_accurate_to_its_ends():
     np.testing.assert_allclose(gf.jit(lax.erf_inv)(x), expected, rtol=6e-7)
 
 
+def test_softplus_keeps_its_small_values():
+    x = np.append(np.linspace(-80, 30, 5001), [np.inf, -np.inf, np.nan]).astype("f4")
+    expected = np.log1p(np.exp(x.astype(float)))
+    np.testing.assert_allclose(gf.jit(gf.nn.softplus)(x), expected, rtol=5e-7)
+
+
+@pytest.mark.parametrize("transform", [gf.jit, lambda f: f])
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint8", "int32", "int64"])
+@pytest.mark.parametrize("bound", [2, 2**20, 2**31])
+def test_integer_matmuls_are_exact_and_wrap(transform, dtype, bound):
+    x, y = np.random.default_rng(0).integers(-bound, bound, (2, 40, 40)).astype(dtype)
+    np.testing.assert_array_equal(transform(jnp.matmul)(x, y), x @ y, strict=True)
+
+
 @pytest.mark.parametrize("shape", [(), (1,), (5, 7)])
 def test_few_random_words_are_hashed_as_many_are(shape):
     words = np.random.default_rng(0).integers(0, 2**32, (4, 1000), np.uint32)

@@ -8,7 +8,7 @@ from program_reference import Reference
 import genesis_fn as gf
 import genesis_fn.numpy as jnp
 from genesis_fn import lax, nn
-from genesis_fn.backends.cpu import block, costs, executable, folds, rewrites, tiling, views
+from genesis_fn.backends.cpu import block, costs, executable, folds, rewrites, tiling, views, writer
 
 AS_IF_LARGE = {
     tiling: {
@@ -20,8 +20,9 @@ AS_IF_LARGE = {
     },
     costs: {"WORTH_THREADS": 0, "CALL": 1e-15},
     rewrites: {"SMALL": 2},
-    block: {"WORTH_REPACKING": 2},
+    block: {"WORTH_REPACKING": 2, "ROW_OF_COPIES": 4},
     folds: {"LONGEST_BLAS_SUM": 4, "SUM_BLOCK": 2},
+    writer: {"WORTH_A_CALL": 2, "LONG_AXIS": 2, "MANY_STEPS": 1},
     views: {"LONG_AXIS": 2},
     executable: {"threads_for": lambda program: 2},
 }
@@ -73,6 +74,7 @@ PROGRAMS = {
         lambda x: jnp.take_along_axis(nn.log_softmax(x), x.argsort()[..., 1:3], -1),
         [(5, 3, 7)],
     ),
+    "columns": (lambda x: jnp.sin(x[:, jnp.arange(12).reshape(3, 4) % 5]), [(9, 6, 2)]),
     "lookup": (lambda x: jnp.sin(x[jnp.arange(21) % 4]), [(4, 3)]),
     "loop": (lambda x: lax.fori_loop(0, 3, lambda _, x: jnp.tanh(x - x.mean(0)), x), [(17, 5)]),
 }
