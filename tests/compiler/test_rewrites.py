@@ -101,6 +101,11 @@ def over_pairs(x, y):
 
 
 case("coordinates of pairs", over_pairs, (900, 5), (940, 5))
+case(
+    "dots of pairs",
+    lambda x, y: gf.vmap(lambda a: gf.vmap(lambda b: jnp.dot(a - b, a - b))(y).max())(x),
+    *((900, 5), (940, 5)),
+)
 
 # Running maxima and masks
 
@@ -180,6 +185,10 @@ case(
     (9, 7),
 )
 case("sorting", lambda x: (jnp.argsort(x), jnp.sort(x)), (3, 50), scale=1e30)
+case("ends of a sort", lambda x: (lax.top_k(x, 5), jnp.argsort(x)[:, :3]), (3, 300), scale=1e30)
+case("running sums", lambda x: (x.cumsum(1), lax.cumsum(x, 0, reverse=True)), (300, 70))
+case("running extrema of long rows", lambda x: (lax.cummax(x, 1), lax.cummin(x, 1)), (2, 9001))
+case("matmul of odd sizes", lambda x, y: x @ y, (259, 261), (261, 263), dtype=BF16)
 case("large float32 matmul", lambda x, y: (x.T @ y)[::64, ::64], (256, 1024), (256, 1024))
 
 # `inf * a + inf * b` is NaN where `inf * (a + b)` is infinite, if `a` and `b` differ in sign.
