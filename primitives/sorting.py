@@ -86,5 +86,7 @@ def lexsort(keys: Sequence[Array], axis: int, descending: bool = False) -> Array
 def top_k(x: Array, k: int) -> tuple[Array, Array]:
     """The `k` largest values along the last axis, largest first, and their positions."""
     last = x.ndim - 1
-    positions = slice_axis(argsort(x, last, descending=True), last, 0, k)
+    # As in a descending `argsort`, but cut straight after the sort, where a compiler can see it.
+    highest = slice_axis(argsort_p.bind(flip(x, (last,))), last, x.shape[last] - k, k)
+    positions = ew.sub(ew.like(highest, x.shape[last] - 1), flip(highest, (last,)))
     return take_along(x, positions, last), positions

@@ -143,6 +143,14 @@ def bounded(x: Node, size: int) -> Node:
     return as_index(x) or make("bounded", (x,), size, INT64, 0, size - 1)
 
 
+def renamed(node: Node, old: Sequence[Node], new: Sequence[Node]) -> Node:
+    """`node` with other names for some axes, which is free if they are whole on chip."""
+    pairs = [(a, b) for a, b in zip(old, new) if a is not b and a in node.axes]
+    if not pairs:
+        return node
+    return make("rename", (node, *(a for a, _ in pairs), *(b for _, b in pairs)), None, node.dtype)
+
+
 def rebuild(node: Node, args: list[Node]) -> Node:
     """`node` with other arguments, simplified anew."""
     if node.args == tuple(args):

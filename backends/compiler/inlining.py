@@ -13,6 +13,7 @@ from genesis_fn.primitives.windows import windows_p
 
 from .build import weight
 from .lower import TINY, folded_sizes, is_unrolled, on_tensor_cores
+from .rows import along_row_p
 
 VIEWS = frozenset(
     {shape.reshape_p, shape.transpose_p, shape.broadcast_p, shape.slice_p, shape.flip_p}
@@ -21,6 +22,7 @@ VIEWS = frozenset(
 UPDATES = (indexing.scatter_p, indexing.dynamic_update_slice_p)
 LOOPS = (scan_p, while_p)
 _REPEATING = (shape.broadcast_p, windows_p)
+_KEPT = (indexing.checked_index_p, along_row_p)
 _LOOKUPS = (indexing.gather_p, indexing.dynamic_slice_p)
 
 # Instructions an element may cost: if it is computed twice, and if it is not or is very large.
@@ -141,7 +143,8 @@ def inlined_equations(
                     read[source] = size
         cost, traffic = sum(work.values()), sum(read.values())
 
-        if cost > AFFORDABLE or eq.primitive is indexing.checked_index_p:
+        huge = out.type.size > 1024 * LARGE and 256 * traffic <= out.type.nbytes
+        if cost > AFFORDABLE * (16 if huge else 1) or eq.primitive in _KEPT:
             inline = False
         elif eq.primitive in VIEWS or out in streamed:
             inline = True

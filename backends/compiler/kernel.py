@@ -1,5 +1,6 @@
 """A kernel before its tile sizes are chosen, and the steps that a program runs as."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,7 @@ from genesis_fn.primitives.core import Equation, Program, Var
 from genesis_fn.primitives.core.dtypes import FLOAT32, FLOAT64
 
 from . import build
-from .nodes import FOLDS, Node, make, number, ordered, postorder, transform
+from .nodes import FOLDS, Node, axes_of, make, number, ordered, postorder, renaming, transform
 
 
 @dataclass(eq=False)
@@ -143,3 +144,46 @@ def with_running_maxima(statements: Sequence[Node]) -> Sequence[Node]:
         return new[node]
 
     return transform(statements, rebuild, {})
+
+
+def _as_term(node: Node) -> Node | None:
+    """`node` as a plain sum over some axes, with any new names for axes moved to its operands."""
+    fold = node.args[0] if node.op == "rename" else node
+    if fold.op not in FOLDS or fold.attr.combine is not ew.add_p or fold.attr.recomputed:
+        return None
+    if len(fold.args) > 1 + (fold.op == "dot"):
+        return None
+    if fold is node:
+        return node
+    old, new = renaming(node.args)
+    if axes_of([*old, *new]) & fold.attr.axes:
+        return None
+    return build.rebuild(fold, [build.renamed(arg, old, new) for arg in fold.args])
+
+
+def with_shared_totals(statements: Sequence[Node]) -> Sequence[Node]:
+    """Let sums that are only added together, like the parts of a weight's gradient, be one."""
+    nodes = postorder(statements)
+    if sum(node.op in FOLDS for node in nodes) < 2:
+        return statements
+    uses = Counter(arg for node in nodes for arg in node.args)
+
+    def terms(old: Node, new: Node) -> Sequence[Node]:
+        if uses[old] > 1 or (old.op == "rename" and uses[old.args[0]] > 1):
+            return ()
+        return new.args if new.op == "terms" else [term] if (term := _as_term(new)) else ()
+
+    def rebuild(node: Node, args: list[Node]) -> Node:
+        if node.applies(ew.add_p) and all(sides := list(map(terms, node.args, args))):
+            first, *rest = both = [*sides[0], *sides[1]]
+            alike = all((t.axes, t.attr.axes) == (first.axes, first.attr.axes) for t in rest)
+            if alike and len(set(both)) == len(both):
+                return make("terms", both, first.attr, node.dtype)
+        return build.rebuild(node, args)
+
+    return transform(statements, rebuild, {})
+
+
+def finished(statements: Sequence[Node]) -> Sequence[Node]:
+    """`statements` with the rewrites that need to see a whole kernel."""
+    return with_shared_totals(with_running_maxima(statements))

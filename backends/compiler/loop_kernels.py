@@ -16,9 +16,30 @@ from genesis_fn.primitives.shape import concatenate_p, replaced, slice_p
 from . import build
 from . import index as ix
 from .index import Index
-from .kernel import Kernel, Target, with_running_maxima
-from .lower import Lowering, Steps, Unfusable, lowers, offset_by, positions, unrolled_tail
-from .nodes import FALSE, TRUE, Fold, Node, all_of, axes_of, constant, make, new_axis
+from .kernel import Kernel, Target, finished
+from .lower import (
+    MOST_UNROLLED,
+    Lowering,
+    Steps,
+    Unfusable,
+    lowers,
+    offset_by,
+    positions,
+    unrolled_tail,
+)
+from .nodes import (
+    FALSE,
+    FOLDS,
+    TRUE,
+    Fold,
+    Node,
+    all_of,
+    axes_of,
+    constant,
+    make,
+    new_axis,
+    postorder,
+)
 
 Reader = Callable[[Index], Node]
 MOST_EQUATIONS = 4000
@@ -27,14 +48,6 @@ LONGEST_SHUFFLE = 64
 
 def count_uses(program: Program) -> Counter[Atom]:
     return Counter([*(atom for eq in program.equations for atom in eq.inputs), *program.outputs])
-
-
-def renamed(node: Node, old: Sequence[Node], new: Sequence[Node]) -> Node:
-    """`node` with other names for some axes, which is free if they are whole on chip."""
-    pairs = [(a, b) for a, b in zip(old, new) if a is not b and a in node.axes]
-    if not pairs:
-        return node
-    return make("rename", (node, *(a for a, _ in pairs), *(b for _, b in pairs)), None, node.dtype)
 
 
 class _Held:
@@ -56,7 +69,7 @@ class _Held:
         for axis, i in zip(self.axes, index):
             plain = axis is ix.ZERO or (i.op == "axis" and i.size == axis.size and not i.sequential)
             names.append(i if plain and i not in names else ix.fresh(axis.size))
-        node = renamed(node, self.axes, names)
+        node = build.renamed(node, self.axes, names)
         for name, i in zip(names, index):
             if name is not i and name in node.axes:
                 if name.size > LONGEST_SHUFFLE:
@@ -77,7 +90,7 @@ class _Body(Lowering):
     def __init__(self, outer: Lowering, program: Program, inputs: Sequence[Reader]) -> None:
         simple = [eq for eq in program.equations if lowers(eq.primitive)]
         super().__init__({eq.outputs[0]: eq for eq in simple}, count_uses(program))
-        self.axes, self.recomputes = outer.axes, False
+        self.axes, self.tiny, self.recomputes = outer.axes, outer.tiny, False
         self.readers: dict[Var, Reader] = dict(zip(program.inputs, inputs))
         self.nested = {
             v: eq for eq in program.equations for v in eq.outputs if v not in self.inlined
@@ -142,7 +155,7 @@ class _Body(Lowering):
     def recall(self, atom: Atom, index: Index) -> Node | None:
         node = super().recall(atom, index)
         if node is None and (known := self.by_pattern.get(self._pattern(atom, index))):
-            return renamed(known[1], known[0], index)
+            return build.renamed(known[1], known[0], index)
         return node
 
 
@@ -180,7 +193,7 @@ def _switch(outer: Lowering, eq: Equation) -> list[Reader]:
 
 
 def _cover(lowering: Lowering, shape: Shape) -> tuple[Index, list[Index]]:
-    axes = lowering.pick_axes(shape[: len(shape) - unrolled_tail(shape)])
+    axes = lowering.pick_axes(shape[: len(shape) - unrolled_tail(shape, lowering.tiny)])
     return axes, positions(axes, shape)
 
 
@@ -242,6 +255,19 @@ def _loop(outer: Lowering, eq: Equation) -> tuple[list[_Held], Node]:
     return [_Held(axes, shape, results[part]) for axes, shape, part in layouts], loop
 
 
+def _shuffles_short_axes(loop: Node) -> bool:
+    """Whether the steps pass values between threads only along axes that could be unrolled."""
+    nodes = postorder([loop])
+    folded = {axis for node in nodes if node.op in FOLDS for axis in node.attr.axes}
+    short = all(axis.size <= MOST_UNROLLED for axis in folded)
+    return (
+        bool(folded)
+        and short
+        and len(nodes) <= MOST_EQUATIONS // 2
+        and all(n.op != "dot" for n in nodes)
+    )
+
+
 def loop_statements(lowering: Lowering, eq: Equation) -> list[Node]:
     """The kernel that runs a loop and stores its results."""
     if eq.primitive.has_effects(eq.params):
@@ -249,6 +275,10 @@ def loop_statements(lowering: Lowering, eq: Equation) -> list[Node]:
     if sum(1 for _ in _every_equation(eq.params["body"])) > MOST_EQUATIONS:
         raise Unfusable(f"its body has more than {MOST_EQUATIONS} ops")
     results, loop = _loop(lowering, eq)
+    if _shuffles_short_axes(loop):
+        lowering = Lowering(lowering.inlined, lowering.uses)
+        lowering.tiny = MOST_UNROLLED
+        results, loop = _loop(lowering, eq)
     return [loop] + [
         build.store(var, ix.flatten(place, var.type.shape), node, place)
         for var, held in zip(eq.outputs, results)
@@ -262,7 +292,7 @@ def _why_not_one_kernel(eq: Equation, target: Target) -> str:
         statements = loop_statements(Lowering({}, Counter()), eq)
     except Unfusable as reason:
         return str(reason)
-    seconds = target.seconds(Kernel(with_running_maxima(statements)))
+    seconds = target.seconds(Kernel(finished(statements)))
     if math.isinf(seconds):
         return "what it carries does not fit on chip"
     return "its steps have work for more blocks" if seconds > target.loop_seconds(eq) else ""

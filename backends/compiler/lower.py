@@ -22,6 +22,7 @@ from . import build
 from . import index as ix
 from .index import Index
 from .nodes import FALSE, TRUE, Fold, Node, all_of, axes_of, constant, make
+from .rows import along_row_p
 
 Steps: TypeAlias = Generator[tuple[Atom, Index], Node, Node]
 Rule: TypeAlias = Callable[..., Steps]
@@ -33,10 +34,10 @@ class Unfusable(Exception):
     """Two computations cannot share a kernel. The message says why, for `explain`."""
 
 
-def unrolled_tail(shape: Shape) -> int:
+def unrolled_tail(shape: Shape, tiny: int = TINY) -> int:
     """How many trailing axes are so short that each position gets registers of its own."""
     count = 0
-    while count < len(shape) and shape[-count - 1] <= TINY:
+    while count < len(shape) and shape[-count - 1] <= tiny:
         if math.prod(shape[-count - 1 :]) > MOST_UNROLLED:
             break
         count += 1
@@ -60,19 +61,19 @@ def folded_sizes(eq: Equation) -> list[int]:
     return []
 
 
-def is_unrolled(eq: Equation) -> bool:
+def is_unrolled(eq: Equation, tiny: int = TINY) -> bool:
     """Whether `eq` is written out term by term, with no axis to fold."""
     sizes = folded_sizes(eq)
-    return max(sizes, default=1) <= TINY and math.prod(sizes) <= MOST_UNROLLED
+    return max(sizes, default=1) <= tiny and math.prod(sizes) <= MOST_UNROLLED
 
 
-def on_tensor_cores(eq: Equation) -> bool:
-    if eq.primitive is not dot_p or is_unrolled(eq):
+def on_tensor_cores(eq: Equation, tiny: int = TINY) -> bool:
+    if eq.primitive is not dot_p or is_unrolled(eq, tiny):
         return False
     x, y = (atom.type for atom in eq.inputs)
     spec, out = eq.params["spec"], eq.outputs[0].type
     sizes = spec.sizes(x.shape, y.shape)
-    kept = spec.out[: out.ndim - unrolled_tail(out.shape)]
+    kept = spec.out[: out.ndim - unrolled_tail(out.shape, tiny)]
     m, n = (math.prod(sizes[a] for a in side if a in kept) for side in (spec.rows, spec.columns))
     large = min(m, n) > 1 and m * n >= 64 and math.prod(folded_sizes(eq)) >= 8
     return large and (x.dtype in HALVES or x.dtype == FLOAT32) and out.dtype != FLOAT64
@@ -85,6 +86,7 @@ class Lowering:
         self.inlined, self.uses = inlined, uses
         self.axes: list[Node] = []  # offered to inner folds, so that they share loads and loops
         self.memo: dict[tuple[Atom, Index], Node] = {}
+        self.tiny = TINY  # the longest axis that is unrolled
         self.recomputes = True  # whether an inlined dot is computed in other kernels as well
 
     def read(self, var: Var, index: Index) -> Node:
@@ -172,6 +174,9 @@ def _elementwise(lowering: Lowering, eq: Equation, index: Index) -> Steps:
         (x,), (source,) = eq.inputs, args[0].args
         if source.op == "dot" and x in lowering.inlined and lowering.uses[x] == 1:
             return source  # it is never stored, so it need not be rounded
+    shared = args and args[-1].axes < args[0].axes
+    if eq.primitive is ew.div_p and shared and dtypes.accumulator(dtype) == FLOAT32:
+        return build.cast(_quotient(*(build.cast(x, FLOAT32) for x in args)), dtype)
     if eq.primitive in (ew.add_p, ew.sub_p) and dtype in (FLOAT32, FLOAT64):
         # Decided from the program and not by the assembler, so every kernel rounds alike.
         for side, atom in enumerate(eq.inputs):
@@ -185,23 +190,48 @@ def _elementwise(lowering: Lowering, eq: Equation, index: Index) -> Steps:
     return build.apply(eq.primitive, args, dtype, **eq.params)
 
 
+def _quotient(x: Node, y: Node) -> Node:
+    """`x / y` where many elements share `y`: a product with the reciprocal, then one correction.
+
+    It rounds as a division does, without the branch that keeps a GPU from overlapping them.
+    """
+
+    def op(primitive: Primitive, *args: Node) -> Node:
+        return build.apply(primitive, args, BOOL if primitive is ew.less_p else FLOAT32)
+
+    def real(value: float) -> Node:
+        return constant(value, FLOAT32)
+
+    size = op(ew.abs_p, y)  # scaled, so that neither it nor its reciprocal is subnormal
+    scale = build.select(op(ew.less_p, real(2.0**126), size), real(0.25), real(1))
+    scale = build.select(op(ew.less_p, size, real(2.0**-126)), real(2.0**24), scale)
+    if scale is not real(1):
+        x, y = op(ew.mul_p, x, scale), op(ew.mul_p, y, scale)
+    reciprocal = op(ew.div_p, real(1), y)
+    rough = op(ew.mul_p, x, reciprocal)
+    rest = make("fma", (rough, op(ew.neg_p, y), x), None, FLOAT32)
+    fine = make("fma", (rest, reciprocal, rough), None, FLOAT32)
+    # The correction turns an infinity into NaN, and can lose the sign of a zero.
+    return build.select(op(ew.less_p, real(0), op(ew.abs_p, fine)), fine, rough)
+
+
 def _folded_indices(
     lowering: Lowering, eq: Equation, index: Index, given: Index | None
 ) -> list[Index]:
     sizes = folded_sizes(eq)
-    if is_unrolled(eq):
+    if is_unrolled(eq, lowering.tiny):
         return positions((), tuple(sizes))
     if given is not None:
         return positions(given, tuple(sizes))
-    return positions(lowering.pick_axes(folded_leading(eq), index), tuple(sizes))
+    return positions(lowering.pick_axes(folded_leading(eq, lowering.tiny), index), tuple(sizes))
 
 
-def folded_leading(eq: Equation) -> list[int]:
+def folded_leading(eq: Equation, tiny: int = TINY) -> list[int]:
     """The lengths of the folded axes that are not unrolled."""
     sizes = folded_sizes(eq)
-    if is_unrolled(eq):
-        return []
-    return sizes if on_tensor_cores(eq) else sizes[: len(sizes) - unrolled_tail(tuple(sizes))]
+    if on_tensor_cores(eq, tiny):
+        return sizes
+    return sizes[: len(sizes) - unrolled_tail(tuple(sizes), tiny)]
 
 
 def _wide(dtype: DType) -> DType:
@@ -245,7 +275,7 @@ def _dot(lowering: Lowering, eq: Equation, index: Index, folded: Index | None) -
         x = yield eq.inputs[0], tuple(at[label] for label in spec.left)
         y = yield eq.inputs[1], tuple(at[label] for label in spec.right)
         pairs.append((x, y))
-    if on_tensor_cores(eq) and x.axes - y.axes and y.axes - x.axes:
+    if on_tensor_cores(eq, lowering.tiny) and x.axes - y.axes and y.axes - x.axes:
         recomputed = lowering.recomputes and folded is None
         fold = Fold(axes_of(inner), ew.add_p, eq.params["precision"], recomputed)
         if fold.axes <= x.axes & y.axes:
@@ -321,6 +351,15 @@ def _windows(x: Atom, *, index: Index, out: Var, spec: windows.Windows) -> Steps
         parts = (inner[window.axis], window.stride), (offset, window.dilation)
         inner[window.axis] = ix.affine(parts)
     return (yield x, tuple(inner))
+
+
+@_rule(along_row_p)
+def _along_row(x: Atom, *, index: Index, out: Var, how: str) -> Steps:
+    axis = index[-1]
+    plain = axis.op == "axis" and axis.size == x.type.shape[-1] and not axis.sequential
+    if not plain or axis in axes_of(index[:-1]):
+        raise Unfusable("it needs whole rows")
+    return make("along", ((yield x, index), axis), how, x.type.dtype)
 
 
 @_rule(indexing.checked_index_p)

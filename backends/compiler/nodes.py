@@ -19,6 +19,8 @@ A node is a function of axes. Equal nodes are one object, so sharing needs no pa
     checked     integer value, guard              (axis size, user's line)
     reduce      operand, [decay]                  `Fold`
     dot         two operands, [decay]             `Fold`
+    terms       sums over the same axes           the first one's `Fold`; they are added up
+    along       value, the axis of its rows       see `along_row_p`
     running     a max `reduce`, *its axes         whether the current block is included
     rename      value, *old axes, *new axes
     carry       step axis, *its axes              position among the loop's carries

@@ -22,8 +22,8 @@ from . import index as ix
 from .dag import Dag
 from .index import Index
 from .inlining import LOOPS, UPDATES, inlined_equations, spread_back
-from .kernel import Kernel, Opaque, Step, Target, with_running_maxima
-from .loop_kernels import count_uses, loop_statements, renamed, with_large_loops_as_steps
+from .kernel import Kernel, Opaque, Step, Target, finished
+from .loop_kernels import count_uses, loop_statements, with_large_loops_as_steps
 from .lower import (
     Lowering,
     Unfusable,
@@ -39,6 +39,7 @@ from .nodes import FOLDS, TRUE, Node, axes_of, footprint, postorder
 MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles quick
 MOST_DOTS = 8
 MOST_CANDIDATES = 3
+APART = 2
 ON_CHIP = 128
 SMALL = 4096  # bytes
 
@@ -93,7 +94,9 @@ class _Region(Lowering):
                     return store.args[1]
                 held, start = _layout(store.args[0])
                 if wanted and start == offset and held.keys() == wanted.keys():
-                    return renamed(store.args[1], list(held.values()), [wanted[k] for k in held])
+                    return build.renamed(
+                        store.args[1], list(held.values()), [wanted[k] for k in held]
+                    )
         raise Unfusable("it reads elements that another block computes")
 
 
@@ -101,8 +104,19 @@ def _layout(address: Node) -> tuple[dict[tuple[int, int], Node], int]:
     """The axis at each (stride, size) of an address, if it is that simple, and its offset."""
     coefficients, offset = ix.terms(address)
     layout = {(stride, axis.size): axis for axis, stride in coefficients.items()}
-    simple = all(a.op == "axis" and c > 0 for a, c in coefficients.items())
+    simple = all(axis.op == "axis" for axis in coefficients)
     return (layout if simple and len(layout) == len(coefficients) else {}), offset
+
+
+def _is_one_to_one(address: Node) -> bool:
+    """Whether no two positions share an address, as they do in a repeat, a window or a gather."""
+    terms, reach = ix.terms(address)[0], 0
+    for atom, stride in sorted(terms.items(), key=lambda term: abs(term[1])):
+        if abs(stride) <= reach or any(n.op == "bounded" for n in postorder([atom])):
+            return False
+        reach += abs(stride) * (atom.high - atom.low)
+    values = math.prod(atom.high - atom.low + 1 for atom in terms)
+    return values == math.prod(axis.size for axis in address.axes)
 
 
 def _match(theirs: Node, ours: Node, found: dict[Node, Node]) -> bool:
@@ -110,10 +124,13 @@ def _match(theirs: Node, ours: Node, found: dict[Node, Node]) -> bool:
     layout, offset = _layout(theirs)
     if not layout or ix.terms(ours)[1] != offset:
         return False
-    moving = ix.shift(ours, -offset)
-    guess = {a: ix.divide(ix.divide(moving, step)[0], n)[1] for (step, n), a in layout.items()}
-    one_to_one = math.prod(a.size for a in ours.axes) == math.prod(a.size for a in guess)
-    if not one_to_one or build.substitute([theirs], guess)[0] is not ours:
+    moving, alike = ix.shift(ours, -offset), _layout(ours)[0]
+    guess = {
+        axis: alike.get((step, n)) or ix.divide(ix.divide(moving, abs(step))[0], n)[1]
+        for (step, n), axis in layout.items()
+    }
+    same_size = math.prod(a.size for a in ours.axes) == math.prod(a.size for a in guess)
+    if not (same_size and _is_one_to_one(ours)) or build.substitute([theirs], guess)[0] is not ours:
         return False
     taken = axes_of(found.values())
     new = {a: index for a, index in guess.items() if a not in found and not index.axes & taken}
@@ -267,7 +284,7 @@ class _Scheduler:
         return base if isinstance(base, Var) and base not in self.inlined else self.copy(atom)
 
     def add_loop(self, eq: Equation) -> None:
-        statements = with_running_maxima(loop_statements(Lowering(self.inlined, self.uses), eq))
+        statements = finished(loop_statements(Lowering(self.inlined, self.uses), eq))
         self.add_step(Kernel(statements, [eq], "a loop starts a kernel of its own"))
 
     def add_update(self, eq: Equation) -> None:
@@ -291,7 +308,7 @@ class _Scheduler:
 
         item = _Item(out, update.type.shape, eq, write)
         stores = item.stores(Lowering(self.inlined, self.uses), tuple(map(ix.fresh, item.sizes)))
-        self.add_step(Kernel(with_running_maxima(stores), [eq], "it updates in place", [out]))
+        self.add_step(Kernel(finished(stores), [eq], "it updates in place", [out]))
 
     def place(self, item: _Item, alone: bool = False) -> None:
         if not math.prod(item.shape):
@@ -301,7 +318,7 @@ class _Scheduler:
         best.axes += [axis for axis in axes if axis is not ix.ZERO]
         stores = item.stores(best, axes)
         slack = id(item.eq) in self.has_slack
-        seconds = self.target.seconds(Kernel(with_running_maxima(stores), background=slack))
+        seconds = self.target.seconds(Kernel(finished(stores), background=slack))
         loads = [node for node in postorder(stores) if node.op == "load"]
         read = list(dict.fromkeys(load.attr for load in loads))
         # A kernel that runs beside the longest chain hides most of the time of its launch.
@@ -373,6 +390,8 @@ class _Scheduler:
         is_dot = item.eq is not None and item.eq.primitive is dot_p
         if region.size > MOST_NODES or (is_dot and region.dots >= MOST_DOTS):
             raise Unfusable("the kernel before it is full")
+        if is_dot and region.dots and math.prod(item.folded) >= APART * math.prod(item.shape):
+            raise Unfusable("it sums over the rows that the kernel before it shares out")
         if item.buffer in region.written and region.written[item.buffer].eq is not item.eq:
             raise Unfusable("it replaces a value that the kernel writes")
         found: dict[Node, Node] = {}
@@ -409,7 +428,7 @@ class _Scheduler:
             m for axis, m in zip(axes, mapped) if axis not in found and m is not ix.ZERO
         ]
         stores = item.stores(region, mapped)
-        statements = with_running_maxima([*self.needed(region, item, read), *stores])
+        statements = finished([*self.needed(region, item, read), *stores])
         background = region.background and (id(item.eq) in self.has_slack or not item.folded)
         # A row's sum that is spread back over the row gains from a matmul's kernel only if that
         # holds whole rows; else the next kernel reads them again anyway.
@@ -438,7 +457,7 @@ class _Scheduler:
         lowered = (self.inlined[var] for var, _ in region.memo if var in self.inlined)  # type: ignore[index]
         equations = [*lowered, *(item.eq for item in region.members if item.eq is not None)]
         distinct = list({id(eq): eq for eq in equations}.values())
-        statements = with_running_maxima(self.needed(region))
+        statements = finished(self.needed(region))
         return Kernel(
             statements,
             distinct,

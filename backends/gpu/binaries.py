@@ -1,10 +1,12 @@
 """Triton source to machine code, on a pool of threads and through the disk cache."""
 
+import gc
 import importlib.metadata
 import itertools
 import linecache
 import logging
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator
@@ -68,6 +70,8 @@ def compile_with_triton(source: Source, capability: int) -> Any:
         signature = {f"p{n}": _pointer_type(dtype) for n, dtype in enumerate(source.pointers)}
         aligned = {(n,): [["tt.divisibility", 16]] for n in range(len(signature))}
         options = {**_OPTIONS, "num_warps": source.warps, "num_stages": source.stages}
+        if source.spills:  # left to choose, ptxas may give such a kernel only 32 registers
+            options["maxnreg"] = min(255, 2048 // source.warps)
         target = GPUTarget("cuda", capability, 32)
         return triton.compile(ASTSource(names["kernel"], signature, {}, aligned), target, options)
     finally:
@@ -102,6 +106,19 @@ def _warpgroup_instructions(allowed: bool) -> Iterator[None]:
             del os.environ[_NO_WARPGROUPS]
 
 
+@contextmanager
+def _parsing_on_threads() -> Iterator[None]:
+    """Before Python 3.11.8, `ast.parse` fails if a collection lets another thread parse too."""
+    paused = sys.version_info < (3, 11, 8) and gc.isenabled()
+    if paused:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if paused:
+            gc.enable()
+
+
 def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
     found, missing = {}, {}
     for source in dict.fromkeys(sources):
@@ -132,7 +149,7 @@ def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
             try:
                 for warpgroups in (True, False):
                     batch = [source for source in missing if source.warpgroups == warpgroups]
-                    with _warpgroup_instructions(warpgroups):
+                    with _warpgroup_instructions(warpgroups), _parsing_on_threads():
                         list(pool.map(build, sorted(batch, key=lambda source: -len(source.text))))
             finally:
                 pool.shutdown(cancel_futures=True)

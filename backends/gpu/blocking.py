@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from graphlib import TopologicalSorter
 
 from genesis_fn.backends.compiler import build
@@ -166,6 +166,8 @@ class _Blocker:
             args[position] = build.cast(make("reduce", (flags,), anywhere, INT32), BOOL)
         elif node.op == "loop":
             return with_prefetched_rows(build.rebuild(node, args), axes_of(self.grid + self.lanes))
+        elif node.op == "terms" and len(set(args)) < len(args):
+            return reduce(partial(build.binary, ew.add_p), args)
         elif node.op in FOLDS:
             return self.fold(node, args)
         return build.rebuild(node, args)

@@ -20,6 +20,7 @@ class Source(NamedTuple):
     warps: int
     stages: int
     warpgroups: bool = True  # whether its dots may use Hopper's warpgroup instructions
+    spills: bool = False
 
 
 @dataclass(eq=False)

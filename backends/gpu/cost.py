@@ -136,7 +136,7 @@ class Costs(Occupancy):
         def rounds(at_once: Any) -> Any:
             # Beside a kernel in the background, others use the processors that it leaves idle.
             share = self.grid / at_once
-            return np.ceil(share) - load.background * 0.6 * (np.ceil(share) - share)
+            return np.ceil(share) - load.background * r.shared_out * (np.ceil(share) - share)
 
         bounds = (
             self.traffic(resident) / r.dram_bytes,
@@ -146,6 +146,8 @@ class Costs(Occupancy):
         )
         spilled = 1 + r.spill * np.maximum(registers / most - 0.9, 0)
         total = sum(bound**6 for bound in bounds) ** (1 / 6) * spilled + r.launch
+        # Neither starting the blocks nor waiting for the last of them is wholly hidden.
+        total = total + self.grid * r.per_block / 8 + r.last_block * np.minimum(alone, 10)
         total = total + (partials > 0) * r.second_launch + partials * self.grid / r.partial_bytes
 
         impossible = (self.shared > chip.shared_bytes) | (self.largest > LARGEST_TILE)

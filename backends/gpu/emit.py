@@ -32,7 +32,7 @@ from genesis_fn.primitives.reduce import identity_of
 
 from . import expressions as text
 from .blocking import Blocked
-from .masks import Ranges, masked_ranges
+from .masks import Ranges, masked_ranges, ragged_end
 from .tiling import power_of_two
 
 ERRORS = Var(ArrayType((1,), INT32))  # where a kernel writes the number of a failed index check
@@ -63,6 +63,7 @@ class _Emitter:
             else f", num_stages={kernel.tiling.stages}"
         )
         self.peaks = {node.args[0] for node in kernel.nodes if node.op == "running"}
+        self.sum_of = {term: n for n in kernel.nodes if n.op == "terms" for term in n.args}
         self.heavy_first: dict[Node, bool] = {}
 
     def line(self, line: str) -> None:
@@ -73,15 +74,13 @@ class _Emitter:
         return name
 
     @contextmanager
-    def inside(self, axis: Node, header: str) -> Iterator[None]:
+    def inside(self, axis: Node | None, header: str) -> Iterator[None]:
         self.line(header)
-        outside, self.names = self.names, dict(self.names)
-        self.open.append(axis)
-        self.depth += 1
+        outside = self.names, self.open, self.depth
+        self.names, self.depth = dict(self.names), self.depth + 1
+        self.open = [*self.open, axis] if axis else self.open
         yield
-        self.depth -= 1
-        self.open.pop()
-        self.names = outside
+        self.names, self.open, self.depth = outside
 
     def lanes_of(self, *nodes: Node) -> list[Node]:
         return [lane for lane in self.lanes if any(lane in node.axes for node in nodes)]
@@ -196,6 +195,13 @@ class _Emitter:
                 updated = node.attr and source.op == "accumulate"
                 peak = self.totals[source.attr][0] if updated else self.names[source]
                 return self.assign(f"ops.maximum({peak}, {text.lowest(node.dtype)})")
+            case "terms":
+                return self.assign(" + ".join(dict.fromkeys(self.use(x, lanes) for x in node.args)))
+            case "along":
+                tile = self.use(node.args[0], lanes, full=True)
+                return self.assign(
+                    text.along(tile, node.attr, lanes.index(node.args[1]), len(lanes))
+                )
             case "rename":
                 own = self.lanes_of(node.args[0], *renaming(node.args)[0])
                 tile = self.use(node.args[0], own, full=True)
@@ -310,6 +316,7 @@ class _Emitter:
 
     def tile_loop(self, axis: Node, tasks: Sequence[Node]) -> None:
         folds, statements = [task for task in tasks if task.op in FOLDS], []
+        started: dict[Any, str] = {}  # the terms of one sum share a total
         for task in tasks:
             if task.op in FOLDS:
                 # Adding whole tiles puts off the exchange between threads until the loop ends.
@@ -317,7 +324,10 @@ class _Emitter:
                 lanes = self.lanes_of(task) if eager else self.lanes_of(task, *task.attr.axes)
                 start = identity_of(task.attr.combine, task.dtype)
                 start = text.literal(start, task.dtype, [lane.size for lane in lanes])
-                self.totals[task] = self.assign(start, "total"), lanes
+                key = self.sum_of.get(task, task), task.op
+                if key not in started:
+                    started[key] = self.assign(start, "total")
+                self.totals[task] = started[key], lanes
                 task = make("accumulate", (*task.args, *ordered(task.attr.axes)), task, task.dtype)
             statements.append(task)
         # A running maximum is read from the statement that updates it.
@@ -334,10 +344,13 @@ class _Emitter:
             self.masked_loops(axis, statements, ranges)
         for task in tasks:
             self.names[task] = ""
+        results: dict[str, str] = {}
         for fold in folds:
             name, lanes = self.totals[fold]
-            result = self.reduced(name, lanes, fold.attr, self.lanes_of(fold))
-            self.names[fold] = name if result == name else self.assign(result)
+            if name not in results:
+                result = self.reduced(name, lanes, fold.attr, self.lanes_of(fold))
+                results[name] = name if result == name else self.assign(result)
+            self.names[fold] = results[name]
 
     def substituted(self, nodes: Sequence[Node], new: Mapping[Node, Node]) -> list[Node]:
         """What is computed already stays, such as the totals of an earlier loop over an axis."""
@@ -436,6 +449,12 @@ class _Emitter:
 
     def function(self) -> Function:
         self.names.update((axis, f"g{n}") for n, axis in enumerate(self.kernel.grid))
+        if ragged := ragged_end(self.kernel):
+            axis, inside = ragged
+            with self.inside(None, f"if {self.names[axis]} < {axis.high}:"):
+                self.emit(self.substituted(self.kernel.statements, {inside: TRUE}))
+            self.line("else:")
+            self.depth += 1
         self.emit(self.kernel.statements)
         assert all(s in self.names for s in self.kernel.statements), "a statement was left out"
         # Where a mask makes the work uneven, the longest blocks start first.

@@ -12,7 +12,7 @@ from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core import DType, error
 from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, KIND
 
-from .wide_dots import LaidOut
+from .layouts import LaidOut
 
 _IN_16_BITS = (ew.add_p, ew.sub_p, ew.mul_p, ew.select_p, ew.bitcast_p)
 
@@ -115,6 +115,16 @@ def dot(x: str, y: str, total: str, node: Node) -> str:
         return f"tl.dot({x}.to(tl.bfloat16), {y}.to(tl.bfloat16), {total})"
     mode = "tf32x3" if precision == "float32" else "tf32"
     return f'tl.dot({x}, {y}, {total}, input_precision="{mode}")'
+
+
+def along(tile: str, how: str, dimension: int, rank: int) -> str:
+    if how not in ("sort", "merge"):
+        return f"tl.associative_scan({tile}, {dimension}, ops.{how})"
+    call = "tl.sort" if how == "sort" else "tl.bitonic_merge"
+    if dimension == rank - 1:
+        return f"{call}({tile})"
+    swap = tuple({dimension: rank - 1, rank - 1: dimension}.get(n, n) for n in range(rank))
+    return f"tl.permute({call}(tl.permute({tile}, {swap})), {swap})"
 
 
 def lowest(dtype: DType) -> str:

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from genesis_fn.backends.compiler.rows import COMBINERS
 from genesis_fn.primitives.core import ArrayType, NumpyArray
 from genesis_fn.primitives.core.dtypes import BOOL, KIND
 
@@ -94,8 +95,21 @@ def _dot(x: Any, y: Any, total: Any, input_precision: str = "") -> Any:
 
 
 def _reduce(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
-    ufunc = getattr(np, {"mul": "multiply"}.get(combine.__name__, combine.__name__))
-    return _tile(ufunc.reduce(np.asarray(x), axis, x.dtype))
+    return _tile(COMBINERS[combine.__name__].reduce(np.asarray(x), axis, x.dtype))
+
+
+def _scan(x: Any, axis: int, combine: Callable[..., Any]) -> Any:
+    # Like a GPU's tree of sums, a wider total loses little along a long row.
+    wide = np.float64 if x.dtype == np.float32 else x.dtype
+    return _tile(COMBINERS[combine.__name__].accumulate(np.asarray(x), axis, wide), x.dtype)
+
+
+def _bitonic_merge(x: Any) -> Any:
+    """The network itself, which sorts only a row that rises and then falls."""
+    merged, half = np.asarray(x), x.shape[-1] // 2
+    while half:
+        merged, half = np.sort(merged.reshape(-1, 2, half), 1), half // 2
+    return _tile(merged.reshape(x.shape))
 
 
 class _Libdevice:
@@ -152,6 +166,9 @@ _LANGUAGE: dict[str, Any] = {
     "inline_asm_elementwise": lambda text, _, args, *rest: _INSTRUCTIONS[text[:3]](*args),
     "dot": _dot,
     "reduce": _reduce,
+    "associative_scan": _scan,
+    "sort": np.sort,
+    "bitonic_merge": _bitonic_merge,
     "load": _load,
     "store": _write(np.ndarray.__setitem__),
     "atomic_add": _write(np.add.at),

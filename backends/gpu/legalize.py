@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 
 from genesis_fn.backends.compiler.algebra import arranged
+from genesis_fn.backends.compiler.rows import along_row_p
 from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import reduce, shape
 from genesis_fn.primitives.control import scan_p
 from genesis_fn.primitives.core import Array, ArrayType, Shape, dtypes, scalar, stage_closed
 from genesis_fn.primitives.core.dtypes import BOOL, FLOAT64, INT32, INT64, KIND
-from genesis_fn.primitives.cumulative import REDUCTIONS
+from genesis_fn.primitives.cumulative import REDUCTIONS, cumulative, cumulative_p
 from genesis_fn.primitives.dot import dot, dot_p
 from genesis_fn.primitives.indexing import COMBINERS, gather, last_writer, scatter, scatter_p
 from genesis_fn.primitives.windows import Window, Windows, overlap_add_p, windows
 
+SHORT_SCAN = 16  # up to here a masked sum does, which fuses into anything
 DENSE_WORK = 1 << 23  # comparisons that cost less than the launches of a real scatter
 
 
@@ -226,7 +228,34 @@ def _gathered_overlaps(s: Simplifier, g: Array, **params: Any) -> Array:
     return g
 
 
+def _running_total(s: Simplifier, x: Array, *, axis: int, reverse: bool, combine: str) -> Any:
+    """A scan on chip for each block of a row, after the totals of the blocks before it."""
+    n, last, reduction = x.shape[axis], x.ndim - 1, REDUCTIONS[combine]
+    if n <= SHORT_SCAN or x.dtype == BOOL:
+        return None
+    flipped = (axis,) if reverse else ()
+    rows = shape.move_axis(shape.flip(x, flipped), axis, last)
+    rows = ew.cast(rows, dtypes.accumulator(x.dtype))
+    # Across the contiguous axis, a tile needs room for many columns.
+    block = 8192 if math.prod(x.shape[axis + 1 :]) < 8 else 256
+    if n <= block:
+        totals = along_row_p.bind(rows, how=reduction.combine.name)
+    else:
+        block, identity = block // 2, reduction.identity(rows.dtype)
+        count, outer = -(-n // block), rows.shape[:-1]
+        padded = shape.pad(rows, [(0, 0, 0)] * last + [(0, count * block - n, 0)])
+        blocks = shape.reshape(padded, (*outer, count, block))
+        ends = cumulative(reduction.over(blocks, (last + 1,)), last, combine)
+        first = shape.full(ArrayType((*outer, 1), rows.dtype), identity)
+        before = shape.concatenate([first, shape.slice_axis(ends, last, 0, count - 1)], last)
+        inner = along_row_p.bind(blocks, how=reduction.combine.name)
+        totals = reduction.combine.bind(shape.broadcast(before, inner.shape, range(x.ndim)), inner)
+        totals = shape.slice_axis(shape.reshape(totals, padded.shape), last, 0, n)
+    return shape.flip(shape.move_axis(ew.cast(totals, x.dtype), last, axis), flipped)
+
+
 LEGALIZE: Rewrites = {
+    cumulative_p: [_running_total],
     scatter_p: [_by_comparison, _scatter],
     overlap_add_p: [_transposed_convolution, _gathered_overlaps],
     shape.slice_p: [_cropped_convolution],

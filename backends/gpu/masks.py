@@ -9,6 +9,9 @@ from genesis_fn.backends.compiler.nodes import FALSE, FOLDS, TRUE, Node, constan
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core.dtypes import INT32, KIND
 
+from .blocking import Blocked
+
+MANY_BLOCKS = 512
 UNDERFLOWS = -1e3  # the exponential of anything lower is exactly 0
 ABSORBS = -1e29  # adding a score to anything lower leaves it as low
 
@@ -116,6 +119,20 @@ def _edges(
     )
     some, every = (ix.shift(q, 0, -1) if step > 0 else ix.shift(q, 1) for q in quotients)
     return step > 0, build.value(some, INT32), build.value(every, INT32)
+
+
+def ragged_end(kernel: Blocked) -> tuple[Node, Node] | None:
+    """A long axis of the grid, and the mask of an odd length that only its last block needs.
+
+    Such a mask would keep Triton from moving several elements at once in all the other blocks.
+    """
+    if len(kernel.grid) != 1 or len(kernel.lanes) != 1 or kernel.blocks < MANY_BLOCKS:
+        return None
+    (axis,), (lane,) = kernel.grid, kernel.lanes
+    size = max(group.size for group in kernel.workload.groups)
+    inside = ix.inside([ix.affine([(axis, lane.size), (lane, 1)])], [size])
+    plain = not kernel.loops and not kernel.workload.sequential
+    return (axis, inside) if plain and size % 8 and inside in kernel.nodes else None
 
 
 def masked_ranges(

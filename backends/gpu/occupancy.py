@@ -122,4 +122,6 @@ class Occupancy:
             if dot.unit == "float32":  # each operand is split in two, beside a second total
                 parts = each(dot.rows + dot.columns) + each(dot.rows + dot.inner)
                 words = words + r.split_words * parts
-        return words + (r.base_registers_with_dots if load.dots else r.base_registers)
+        return (
+            words + 0 * self.grid + (r.base_registers_with_dots if load.dots else r.base_registers)
+        )

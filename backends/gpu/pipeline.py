@@ -38,12 +38,12 @@ from .commands import (
     relocated,
 )
 from .emit import ERRORS, emit
+from .layouts import LAYOUTS
 from .legalize import LEGALIZE
 from .sorting import SORTING
 from .target import REPEAT, GpuTarget
-from .wide_dots import WIDE_DOTS
 
-REWRITES = combined(ALGEBRA, PAIRWISE, WIDE_DOTS, LEGALIZE, SORTING, HOISTING, BASIC)
+REWRITES = combined(ALGEBRA, PAIRWISE, LAYOUTS, LEGALIZE, SORTING, HOISTING, BASIC)
 SHORT = 4.0  # microseconds: kernels under this share a launch with their like
 MOST_PACKED = 16
 
@@ -171,7 +171,10 @@ class Pipeline:
         text = "\n\n".join([*functions, _function("kernel", len(buffers), start + lines)])
         warps, stages = max(k.tiling.warps for k in kernels), max(k.tiling.stages for k in kernels)
         warpgroups = all(dot.warpgroups for k in kernels for dot, _ in k.workload.dots)
-        source = Source(text, tuple(var.type.dtype for var in buffers), warps, stages, warpgroups)
+        spills = any(k.tiling.spills for k in kernels)
+        source = Source(
+            text, tuple(var.type.dtype for var in buffers), warps, stages, warpgroups, spills
+        )
         places = [Place(ERROR_SLOT) if var is ERRORS else plan.places[var] for var in buffers]
         written = [n for n, var in enumerate(buffers) if any(var in k.writes for k in kernels)]
         return Launch(

@@ -1,53 +1,112 @@
-"""Sorting as programs of gathers: short runs by counting, then merges by binary search."""
+"""Sorting: a bitonic network for each run that fits on chip, then passes that merge the runs."""
 
+from genesis_fn.backends.compiler.rows import along_row_p
 from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape
-from genesis_fn.primitives.core import Array, ArrayType, dtypes
+from genesis_fn.primitives.control import barrier_p
+from genesis_fn.primitives.core import Array, ArrayType, Shape, dtypes
 from genesis_fn.primitives.core.dtypes import INT32, INT64, KIND
-from genesis_fn.primitives.indexing import gather, scatter
-from genesis_fn.primitives.reduce import reduce_sum
+from genesis_fn.primitives.indexing import gather
+from genesis_fn.primitives.reduce import reduce_max, reduce_min
 from genesis_fn.primitives.sorting import argsort_p, take_along
 
 from .legalize import ordered_bits
+from .tiling import power_of_two
 
-LONGEST_RUN = 256
+LONGEST_RUN, MERGED_AT_ONCE = 4096, 2048
+FEW = 16  # so many extremes are quicker to pick one by one than to sort for
 
 
-def _sorted_runs(keys: Array) -> Array:
-    """Each row of distinct keys in order: a key's place is the number of smaller ones."""
+def _packed(keys: Array) -> Array:
+    """Rows of int32 with their positions in the low bits, which makes a sort stable."""
+    return (ew.cast(keys, INT64) << 32) | shape.iota(keys.shape, 1, INT64)
+
+
+def _runs(keys: Array, highest: bool = True) -> Array:
+    """Each row cut into runs, the last of them filled up with the `highest` key or the lowest."""
     rows, n = keys.shape
-    own, others = (shape.broadcast(keys, (rows, n, n), (0, axis)) for axis in (1, 2))
-    ranks = reduce_sum(ew.cast(others < own, INT32), (2,))
-    return scatter(shape.zeros(keys.type), [shape.iota(keys.shape, 0), ranks], keys, "set", True)
+    run = min(max(power_of_two(n), 8), LONGEST_RUN)
+    if extra := -n % run:
+        filler = shape.full(ArrayType((rows, extra), INT64), dtypes.extreme(INT64, highest))
+        keys = shape.concatenate([keys, filler], 1)
+    return shape.reshape(keys, (rows, (n + extra) // run, run))
 
 
-def _merged_pairs(runs: Array) -> Array:
-    """Sorted rows, merged two by two. Each place finds how many before it are from the first."""
-    count, n = runs.shape
-    grid = count // 2, 2 * n
-    left, place = 2 * shape.iota(grid, 0), shape.iota(grid, 1)
-    taken, most = ew.maximum(place - n, ew.like(place, 0)), ew.minimum(place, ew.like(place, n))
-    for bit in reversed(range(n.bit_length())):
+def _clipped(x: Array, most: int) -> Array:
+    return ew.minimum(ew.maximum(x, ew.like(x, 0)), ew.like(x, most))
+
+
+def _merged(keys: Array, run: int) -> Array:
+    """Rows of sorted runs, merged two by two. A search finds what each tile takes from each."""
+    (rows, n), size = keys.shape, MERGED_AT_ONCE
+    ends = rows, n // size, 2
+    row, start = shape.iota(ends, 0), shape.iota(ends, 1) * size
+    first = start - start % (2 * run)
+    before = start - first + shape.iota(ends, 2) * size
+    taken = ew.maximum(before - _clipped(n - run - first, run), ew.like(before, 0))
+    most = ew.minimum(before, _clipped(n - first, run))
+    for bit in reversed(range(run.bit_length())):
         more = taken + (1 << bit)
-        earlier = gather(runs, [left, more - 1]) < gather(runs, [left + 1, place - more])
+        ours, theirs = first + more - 1, first + run + before - more
+        earlier = gather(keys, [row, ours]) < gather(keys, [row, theirs])
         taken = ew.select((more <= most) & earlier, more, taken)
-    first, second = gather(runs, [left, taken]), gather(runs, [left + 1, place - taken])
-    return ew.select((place - taken >= n) | ((taken < n) & (first < second)), first, second)
+    # Stored, these let every pass share one kernel.
+    left, right = barrier_p.bind_all(first + taken, first + run + before - taken)
+    tiles = rows, n // size, size
+
+    def at_end(x: Array, end: int) -> Array:
+        return shape.broadcast(
+            shape.reshape(shape.slice_axis(x, 2, end, 1), ends[:2]), tiles, (0, 1)
+        )
+
+    place = shape.iota(tiles, 2)
+    rising, falling = at_end(left, 0) + place, at_end(right, 0) + (size - 1 - place)
+    source = ew.select(rising < at_end(left, 1), rising, falling)
+    bitonic = gather(keys, [shape.iota(tiles, 0), source])
+    return shape.reshape(along_row_p.bind(bitonic, how="merge"), keys.shape)
 
 
 def _order(keys: Array) -> Array:
-    """The stable order of rows of int32. With its position in the low bits, a key is distinct."""
-    rows, n = keys.shape
-    merges = max(-(-n // LONGEST_RUN) - 1, 0).bit_length()
-    run = -(-n // (1 << merges))
-    if extra := (run << merges) - n:
-        keys = shape.concatenate([keys, shape.full(ArrayType((rows, extra), INT32), 2**31 - 1)], 1)
-    packed = (ew.cast(keys, INT64) << 32) | shape.iota(keys.shape, 1, INT64)
-    runs = _sorted_runs(shape.reshape(packed, (rows << merges, run)))
-    for _ in range(merges):
-        runs = _merged_pairs(runs)
-    return ew.cast(shape.slice_axis(runs, 1, 0, n), INT32)
+    """The stable order of rows of int32."""
+    runs = along_row_p.bind(_runs(_packed(keys)), how="sort")
+    rows, count, run = runs.shape
+    merged = shape.reshape(runs, (rows, count * run))
+    for doublings in range((count - 1).bit_length()):
+        merged = _merged(merged, run << doublings)
+    return ew.cast(shape.slice_axis(merged, 1, 0, keys.shape[1]), INT32)
+
+
+def _extremes(keys: Array, k: int, highest: bool) -> Array:
+    """The `k` highest or lowest of each row of distinct keys, in rising order."""
+    runs = _runs(keys, not highest)
+    rows, count, run = runs.shape
+    if k > FEW:
+        best = shape.slice_axis(along_row_p.bind(runs, how="sort"), 2, (run - k) * highest, k)
+    else:
+        picked, rest = [], runs
+        for _ in range(k):
+            pick = (reduce_max if highest else reduce_min)(rest, (2,))
+            picked.append(shape.reshape(pick, (rows, count, 1)))
+            spread = shape.broadcast(pick, runs.shape, (0, 1))
+            beyond = runs < spread if highest else runs > spread
+            rest = ew.select(beyond, runs, ew.like(runs, dtypes.extreme(INT64, not highest)))
+        best = shape.concatenate(picked[:: -1 if highest else 1], 2)
+    best = shape.reshape(best, (rows, count * k))
+    return best if count == 1 else _extremes(best, k, highest)
+
+
+def _end_of_order(
+    s: Simplifier, y: Array, *, starts: Shape, sizes: Shape, steps: Shape
+) -> Array | None:
+    """A few elements from one end of a sort, as `top_k` takes, need no sort."""
+    keys = s.notes.get(("order", id(y)))
+    if keys is None or sizes[:-1] != y.shape[:-1] or steps[-1] != 1:
+        return None
+    k, n = sizes[-1], y.shape[-1]
+    if starts[-1] not in (0, n - k) or 8 * k > min(n, LONGEST_RUN):
+        return None
+    return shape.reshape(ew.cast(_extremes(_packed(keys), k, starts[-1] > 0), INT32), sizes)
 
 
 def _argsort(s: Simplifier, x: Array) -> Array:
@@ -57,10 +116,12 @@ def _argsort(s: Simplifier, x: Array) -> Array:
     elif x.dtype in (dtypes.UINT32, dtypes.UINT64):
         keys = ew.bitcast(keys ^ (1 << 8 * x.itemsize - 1), INT64 if x.itemsize == 8 else INT32)
     if keys.itemsize < 8:
-        return shape.reshape(_order(ew.cast(keys, INT32)), x.shape)
+        order = shape.reshape(_order(keys := ew.cast(keys, INT32)), x.shape)
+        s.notes["order", id(order)] = keys
+        return order
     by_low_half = _order(ew.cast(keys ^ (1 << 31), INT32))
     high_half = take_along(ew.cast(keys >> 32, INT32), by_low_half, 1)
     return shape.reshape(take_along(by_low_half, _order(high_half), 1), x.shape)
 
 
-SORTING: Rewrites = {argsort_p: [_argsort]}
+SORTING: Rewrites = {argsort_p: [_argsort], shape.slice_p: [_end_of_order]}

@@ -9,6 +9,7 @@ import numpy as np
 
 from .chip import Chip
 from .cost import LARGEST_TILE, Costs
+from .rates import RATES
 from .workload import Workload
 
 COLD_START = 1.8  # what a launch adds in a program, where its code and operands are not at hand
@@ -23,6 +24,7 @@ class Tiling(NamedTuple):
     split: tuple[int, int] | None  # a group, and into how many parts
     warps: int
     stages: int
+    spills: bool = False  # it is expected to need more registers than there are
 
 
 def power_of_two(n: int) -> int:
@@ -121,15 +123,12 @@ def best_tilings(load: Workload, chip: Chip, count: int = 1) -> list[Tiling]:
     tiles = _with_splits(load, chip, *_with_warps(load, _blocks(load)))
     blocks, parts, warps, stages = _with_stages(load, *tiles)
     costs = Costs(load, chip, blocks, parts, warps, stages)
-    launches = 1 + (parts > 1).any(1)
-    times, tilings = (
-        costs.microseconds() + launches * COLD_START * (0.4 if load.background else 1),
-        [],
-    )
-    for row in np.argsort(times, kind="stable")[:count] if count > 1 else [times.argmin()]:
+    starts = (1 + (parts > 1).any(1)) * COLD_START * (0.4 if load.background else 1)
+    times, spills = costs.microseconds() + starts, costs.registers(RATES) > 255
+
+    def tiling(row: int) -> Tiling:
         split = next(((g, int(n)) for g, n in enumerate(costs.parts[row]) if n > 1), None)
-        sizes = tuple(map(int, blocks[row]))
-        tilings.append(
-            Tiling(float(times[row]), sizes, split, int(warps[row]), int(costs.stages[row]))
-        )
-    return tilings
+        options = int(warps[row]), int(costs.stages[row]), bool(spills[row])
+        return Tiling(float(times[row]), tuple(map(int, blocks[row])), split, *options)
+
+    return [tiling(row) for row in np.argsort(times, kind="stable")[:count]]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from genesis_fn.backends.compiler import index as ix
 from genesis_fn.backends.compiler.build import weight
 from genesis_fn.backends.compiler.kernel import Kernel
+from genesis_fn.backends.compiler.lower import TINY
 from genesis_fn.backends.compiler.nodes import (
     FOLDS,
     INDEX_OPS,
@@ -20,10 +21,10 @@ from genesis_fn.backends.compiler.nodes import (
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives.core.dtypes import HALVES
 
-from .wide_dots import LaidOut
+from .layouts import LaidOut
 
 Groups = tuple[int, ...]
-HELD_ROW = 4096
+HELD_ROW, SHORT_INNER = 4096, 64
 ASSUMED_ITERATIONS = 64  # of a `while`
 
 
@@ -82,6 +83,10 @@ class Workload(NamedTuple):
         return any(extent.steps > 1 for extent, _ in self.work)
 
 
+def _size(axes: Iterable[Node]) -> int:
+    return math.prod(axis.size for axis in axes)
+
+
 def _accesses(nodes: Iterable[Node]) -> list[Node]:
     """Loads and stores, the largest first."""
     found = [node for node in nodes if node.op in ("load", "store")]
@@ -133,7 +138,7 @@ def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
             parts = node.attr.axes, *(arg.axes for arg in node.args[: 1 + (node.op == "dot")])
         elif node.op in ("store", "carry"):
             parts = [node.axes]
-        elif node.op == "rename":
+        elif node.op in ("rename", "along"):
             parts = [arg.axes for arg in node.args[1:]]
         elif node in masks:
             parts = [node.axes]
@@ -186,13 +191,18 @@ def _pass_counts(nodes: Sequence[Node], axis: Node, level: dict[Node, int]) -> d
 def first_half(kernel: Kernel, axis: Node) -> tuple[list[Node], list[Node]]:
     """The folds over `axis`, and the statements that do not wait for them."""
     level = pass_numbers(kernel.nodes, axis)
-    folds = [node for node in kernel.nodes if folds_over(node, axis)]
+    joined = [n for n in kernel.nodes if n.op == "terms" and axis in n.attr.axes]
+    parts = {term for node in joined for term in node.args}
+    folds = [n for n in kernel.nodes if folds_over(n, axis) and n not in parts] + joined
     return folds, [statement for statement in kernel.statements if not level[statement]]
 
 
 def _instructions(node: Node) -> float:
     if node.op == "apply":
         return weight(node.attr[0])
+    if node.op == "along":
+        steps = math.log2(node.args[1].size)
+        return {"sort": 4 * steps**2, "merge": 8 * steps}.get(node.attr, 8)
     if node.op in ("quotient", "modulo", "checked"):
         return 3
     return 0.25 if node.op in INDEX_OPS or node.op in ("load", "store") else node.op != "dot"
@@ -220,7 +230,7 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
     whole.update(among(kernel.on_chip))
     contiguous = _innermost(_accesses(nodes)[0]) if not has_loop else None
     for node in nodes:
-        if node.op == "rename":
+        if node.op in ("rename", "along"):
             whole.update(number[axis] for axis in node.args[1:])
         elif node.op == "carry":
             whole.update(folded.intersection(among(node.axes)))
@@ -261,6 +271,7 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             tuple(g for g, kept in early.items() if node not in kept),
         )
 
+    added = {term for node in nodes if node.op == "terms" for term in node.args[1:]}
     after_dots: set[Node] = set()
     for node in nodes:
         if node.op == "dot" or not after_dots.isdisjoint(node.args):
@@ -270,6 +281,12 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
     staged = {
         arg for node in folds if node.op == "dot" for arg in node.args[:2] if arg.op == "load"
     }
+    # Operands that are not streamed are put in the warpgroups' layout once.
+    held = has_loop or not any(
+        _size(n.attr.axes) > SHORT_INNER and _size(x.axes - n.attr.axes) > TINY
+        for n in folds
+        for x in staged.intersection(n.args)
+    )
     work: dict[Extent, float] = defaultdict(float)
     accesses: Counter[Access] = Counter()
     dots: Counter[Dot] = Counter()
@@ -290,8 +307,7 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             x, y, inner_axes = node.args[0], node.args[1], node.attr.axes
             sides = among(x.axes - y.axes - inner_axes), among(y.axes - x.axes - inner_axes)
             unit, computed = dot_unit(node), (x.op != "load", y.op != "load")
-            # In a sequential loop, the weights are laid out once, before it.
-            warpgroups = unit == "half" or has_loop or isinstance(node.attr.precision, LaidOut)
+            warpgroups = unit == "half" or held or isinstance(node.attr.precision, LaidOut)
             dots[Dot(where, *sides, among(inner_axes), unit, computed, warpgroups)] += 1
 
     order = postorder([*folds, *kernel.statements])  # as they are emitted: loops come first
@@ -303,9 +319,10 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             node.axes
             and node.op not in (*INDEX_OPS, "store", "loop", "nonnegative", "all")
             and node not in staged
+            and node not in added
         ):
             live[node] = among(node.axes), max(node.dtype.itemsize, 2) / 4
-        if node.op in (*FOLDS, "loop"):
+        if node.op in (*FOLDS, "loop", "along"):
             words: dict[Groups, float] = defaultdict(float)
             for key, size in live.values():
                 words[key] += size
@@ -319,7 +336,11 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         tuple(work.items()),
         tuple(accesses.items()),
         tuple(dots.items()),
-        tuple(Counter((extent(n), among(n.attr.axes), n.op == "dot") for n in folds).items()),
+        tuple(
+            Counter(
+                (extent(n), among(n.attr.axes), n.op == "dot") for n in folds if n not in added
+            ).items()
+        ),
         tuple(sorted(snapshots)),
         frozenset(
             (f, g) for node in folds for f in among(node.axes) for g in among(node.attr.axes)
