@@ -246,7 +246,8 @@ def test_validate_finds_a_program_that_changed(path, monkeypatch, capsys):
 
 def test_every_op_of_the_library_has_a_place_in_the_format():
     collectives = {"psum", "pmax", "pmin", "all_gather", "psum_scatter"}
-    assert builtins().keys() - PARAMS.keys() == {"callback", "effect", *collectives}
+    # Only the compiler makes a `routine`, a call into one of NVIDIA's libraries.
+    assert builtins().keys() - PARAMS.keys() == {"callback", "effect", "routine", *collectives}
     assert PARAMS.keys() <= builtins().keys()
 
 
