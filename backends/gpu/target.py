@@ -61,7 +61,7 @@ class GpuTarget:
         tiling = best_tilings(load, self.chip)[0]
         # Where the model sees a tie, less traffic wins; and nothing can join a sum's second step.
         bias = TRAFFIC_WEIGHT * load.traffic / RATES.dram_bytes
-        bias += bool(tiling.split and not load.background)
+        bias += STEP * bool(tiling.split and not load.background)
         return (tiling.microseconds + bias) * 1e-6
 
     def updated_operands(self, eq: Equation) -> int:

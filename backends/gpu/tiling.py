@@ -13,6 +13,7 @@ from .rates import RATES
 from .workload import Workload
 
 COLD_START = 1.8  # what a launch adds in a program, where its code and operands are not at hand
+SPLIT_MARGIN = 0.12  # a second kernel is a sure cost, and the gain from it an estimate
 MOST_TILINGS = 1500
 SPLITS = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024])
 WARPS = np.array([1, 2, 4, 8, 16])
@@ -123,12 +124,14 @@ def best_tilings(load: Workload, chip: Chip, count: int = 1) -> list[Tiling]:
     tiles = _with_splits(load, chip, *_with_warps(load, _blocks(load)))
     blocks, parts, warps, stages = _with_stages(load, *tiles)
     costs = Costs(load, chip, blocks, parts, warps, stages)
-    starts = (1 + (parts > 1).any(1)) * COLD_START * (0.4 if load.background else 1)
-    times, spills = costs.microseconds() + starts, costs.registers(RATES) > 255
+    split = (parts > 1).any(1)
+    starts = (1 + split) * COLD_START * (0.4 if load.background else 1)
+    times = costs.microseconds() * (1 + SPLIT_MARGIN * split) + starts
+    spills = costs.registers(RATES) > 255
 
     def tiling(row: int) -> Tiling:
-        split = next(((g, int(n)) for g, n in enumerate(costs.parts[row]) if n > 1), None)
+        parted = next(((g, int(n)) for g, n in enumerate(costs.parts[row]) if n > 1), None)
         options = int(warps[row]), int(costs.stages[row]), bool(spills[row])
-        return Tiling(float(times[row]), tuple(map(int, blocks[row])), split, *options)
+        return Tiling(float(times[row]), tuple(map(int, blocks[row])), parted, *options)
 
     return [tiling(row) for row in np.argsort(times, kind="stable")[:count]]
