@@ -11,14 +11,12 @@ from genesis_fn.backends.compiler.algebra import arranged
 from genesis_fn.backends.compiler.rows import along_row_p
 from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier
 from genesis_fn.primitives import elementwise as ew
-from genesis_fn.primitives import reduce, shape
+from genesis_fn.primitives import shape
 from genesis_fn.primitives.control import scan_p
-from genesis_fn.primitives.core import Array, ArrayType, Shape, dtypes, scalar, stage_closed
+from genesis_fn.primitives.core import Array, ArrayType, dtypes, scalar, stage_closed
 from genesis_fn.primitives.core.dtypes import BOOL, FLOAT64, INT32, INT64, KIND
 from genesis_fn.primitives.cumulative import REDUCTIONS, cumulative, cumulative_p
-from genesis_fn.primitives.dot import dot, dot_p
 from genesis_fn.primitives.indexing import COMBINERS, gather, last_writer, scatter, scatter_p
-from genesis_fn.primitives.windows import Window, Windows, overlap_add_p, windows
 
 SHORT_SCAN = 16  # up to here a masked sum does, which fuses into anything
 DENSE_WORK = 1 << 23  # comparisons that cost less than the launches of a real scatter
@@ -170,64 +168,6 @@ def _exact_sum(x: Array, updates: Array, indices: Sequence[Array]) -> Array:
     )
 
 
-def _transposed_convolution(s: Simplifier, g: Array, *, spec: Windows, shape: Shape) -> Any:
-    return _as_convolution(s, g, spec, shape)
-
-
-def _as_convolution(s: Simplifier, g: Array, spec: Windows, sizes: Shape) -> Array | None:
-    """The input gradient of a convolution is itself one, so the windows are never stored."""
-    op = s.op(g)
-    if op.primitive is not dot_p:
-        return None
-    labels = op.params["spec"]
-    out, offsets = labels.out[: len(sizes)], labels.out[len(sizes) :]
-    side = int(offsets[0] in labels.left)
-    (x, weights), (own, theirs) = op.args[:: 1 - 2 * side], labels[:2][:: 1 - 2 * side]
-    if set(offsets) & set(own) or any(out[window.axis] in theirs for window in spec):
-        return None
-    padding = [(0, 0, 0)] * x.ndim
-    reversed_windows = []
-    for window, offset in zip(spec, offsets):
-        axis, reach = own.index(out[window.axis]), (window.size - 1) * window.dilation
-        spread = (x.shape[axis] - 1) * window.stride + 1
-        padding[axis] = reach, sizes[window.axis] - spread, window.stride - 1
-        reversed_windows.append((Window(axis, window.size, 1, window.dilation), offset))
-    in_order, moved = zip(*sorted(reversed_windows))
-    flipped = shape.flip(weights, [theirs.index(offset) for offset in offsets])
-    x = windows(shape.pad(x, padding), in_order)
-    result = dot(x, flipped, ((*own, *moved), theirs, out), op.params["precision"], g.dtype)
-    s.notes["convolution", id(result)] = True
-    return result
-
-
-def _cropped_convolution(s: Simplifier, y: Array, **ranges: Shape) -> Array | None:
-    """Only the part of that gradient that is not padding is computed."""
-    if ("convolution", id(y)) not in s.notes or (op := s.op(y)).primitive is not dot_p:
-        return None
-    spec = op.params["spec"]
-    wanted = dict(zip(spec.out, zip(ranges["starts"], ranges["sizes"], ranges["steps"])))
-    x, weights = (
-        shape.static_slice(arg, *zip(*(wanted.get(a, (0, n, 1)) for a, n in zip(own, arg.shape))))
-        for arg, own in zip(op.args, spec)
-    )
-    return dot_p.bind(x, weights, **op.params)
-
-
-def _gathered_overlaps(s: Simplifier, g: Array, **params: Any) -> Array:
-    """Each element sums the windows that cover it, one axis at a time."""
-    for window in reversed(params["spec"]):
-        grid = params["shape"][window.axis], window.size
-        offsets = shape.iota(grid, 1)
-        start = shape.iota(grid, 0) - offsets * window.dilation
-        position = start // window.stride
-        if window.stride > 1:
-            position = ew.select(start % window.stride <= 0, position, ew.like(start, -1))
-        leading = shape.move_axis(shape.move_axis(g, g.ndim - 1, 0), window.axis + 1, 0)
-        total = reduce.reduce_sum(gather(leading, [position, offsets]), (1,))
-        g = shape.move_axis(total, 0, window.axis)
-    return g
-
-
 def _running_total(s: Simplifier, x: Array, *, axis: int, reverse: bool, combine: str) -> Any:
     """A scan on chip for each block of a row, after the totals of the blocks before it."""
     n, last, reduction = x.shape[axis], x.ndim - 1, REDUCTIONS[combine]
@@ -257,6 +197,4 @@ def _running_total(s: Simplifier, x: Array, *, axis: int, reverse: bool, combine
 LEGALIZE: Rewrites = {
     cumulative_p: [_running_total],
     scatter_p: [_by_comparison, _scatter],
-    overlap_add_p: [_transposed_convolution, _gathered_overlaps],
-    shape.slice_p: [_cropped_convolution],
 }

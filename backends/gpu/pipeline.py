@@ -37,13 +37,14 @@ from .commands import (
     Source,
     relocated,
 )
+from .convolutions import CONVOLUTIONS
 from .emit import ERRORS, emit
 from .layouts import LAYOUTS
 from .legalize import LEGALIZE
 from .sorting import SORTING
 from .target import REPEAT, GpuTarget
 
-REWRITES = combined(ALGEBRA, PAIRWISE, LAYOUTS, LEGALIZE, SORTING, HOISTING, BASIC)
+REWRITES = combined(ALGEBRA, PAIRWISE, LAYOUTS, LEGALIZE, CONVOLUTIONS, SORTING, HOISTING, BASIC)
 SHORT = 4.0  # microseconds: kernels under this share a launch with their like
 MOST_PACKED = 16
 
