@@ -5,7 +5,9 @@ so the package depends on NVIDIA's newer one.
 """
 
 import importlib.metadata
+import itertools
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -47,20 +49,35 @@ def with_narrow_descriptors(ptx: str) -> str:
 
 
 @contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextmanager
 def assembling() -> Iterator[None]:
-    """Within the block, Triton assembles in this way."""
+    """Within the block, Triton assembles in this way, and keeps nothing in its own cache."""
     from triton import knobs
     from triton.backends.nvidia.compiler import CUDABackend
+    from triton.compiler import compiler
 
-    original = CUDABackend.make_cubin
+    original, keys = CUDABackend.make_cubin, itertools.count()
 
     def make_cubin(backend: Any, ptx: str, *rest: Any) -> Any:
         return original(backend, with_narrow_descriptors(ptx), *rest)
 
     with ExitStack() as stack:
-        CUDABackend.make_cubin = make_cubin
-        stack.callback(setattr, CUDABackend, "make_cubin", original)
+        stack.enter_context(_replaced(CUDABackend, "make_cubin", make_cubin))
+        # That cache is unbounded, and its key takes a second: a hash of all of Triton's files.
+        stack.enter_context(_replaced(compiler, "get_cache_key", lambda *_, **__: str(next(keys))))
+        for group in (knobs.cache, knobs.compilation, knobs.nvidia):
+            stack.enter_context(group.scope())
+        knobs.cache.dir = stack.enter_context(tempfile.TemporaryDirectory())
+        knobs.compilation.store_binary_only = knobs.compilation.disable_line_info = True
         if package := _package():
-            stack.enter_context(knobs.nvidia.scope())
             knobs.nvidia.ptxas = str(package.locate_file("nvidia/cu13/bin/ptxas"))
         yield

@@ -7,7 +7,6 @@ import linecache
 import logging
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -132,7 +131,6 @@ def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
         else:
             missing[source] = portable, key
     if missing:
-        from triton import knobs
 
         def build(source: Source) -> None:
             portable, key = missing[source]
@@ -141,9 +139,7 @@ def binaries(sources: Iterable[Source], chip: Chip) -> dict[Source, Binary]:
             progress.kernels[0] += 1
 
         log.info("compiling %d kernels", len(missing))
-        # Triton's own cache is unbounded and keeps every stage, so it gets a folder that goes away.
-        with _lock, tempfile.TemporaryDirectory() as scratch, knobs.cache.scope(), assembling():
-            knobs.cache.dir = scratch
+        with _lock, assembling():
             progress.kernels[:] = 0, len(missing)
             pool = ThreadPoolExecutor(_processors())
             try:
