@@ -117,6 +117,7 @@ class _Ready(NamedTuple):
     device: Device
     captured: list[Any]
     elsewhere: list[int]  # the operands that must first be copied to the device
+    spent: frozenset[int]  # the donated ones that `run` does not delete itself
 
 
 class _Recent(NamedTuple):
@@ -275,16 +276,18 @@ class Jitted:
                 leaves, structure = flatten(dynamic)
                 arrays, kinds = _as_arrays(leaves)
                 ready = self._find(structure, (kinds, static, settings), args, kwargs)
-            traced, run, device, captured, elsewhere = ready
+            traced, run, device, captured, elsewhere, spent = ready
             if elsewhere or captured:
                 arrays = captured + arrays
                 for position in elsewhere:
                     x = arrays[position]
                     arrays[position] = device.put(x) if type(x) is np.ndarray else device.adopt(x)
             results = run(arrays)
-            for position in traced.donated:
+            for position in spent:
                 arrays[position].delete()
-                if elsewhere and isinstance(given := leaves[position - len(captured)], Concrete):
+            for position in elsewhere:
+                given = leaves[position - len(captured)]
+                if position in traced.donated and isinstance(given, Concrete):
                     given.delete()
             return traced.rebuild(results) if traced.weak else traced.result.unflatten(results)
         except Exception as failure:  # not `user_facing`, which would add to the cost of a call
@@ -310,7 +313,9 @@ class Jitted:
         device, count = placement(operands), len(traced.captured)
         run = executable(traced.program, device, traced.donated, self._name)
         elsewhere = [n for n, x in enumerate(operands) if x.home is not device and n >= count]
-        ready = _Ready(traced, run, device, [device.adopt(x) for x in operands[:count]], elsewhere)
+        captured = [device.adopt(x) for x in operands[:count]]
+        spent = traced.donated.difference(getattr(run, "handed_over", ()))
+        ready = _Ready(traced, run, device, captured, elsewhere, spent)
         self._remember(self._ready, key, ready)
         return ready
 

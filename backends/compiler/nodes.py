@@ -194,6 +194,14 @@ def postorder(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     return order[:-1]
 
 
+def earliest_first(roots: Sequence[Node]) -> list[Node]:
+    """`roots` by how many dots they wait for in a row. In this order values die soonest."""
+    depth: dict[Node, int] = {}
+    for node in postorder(roots):
+        depth[node] = max([depth[arg] for arg in node.args], default=0) + (node.op == "dot")
+    return sorted(roots, key=lambda root: depth[root] - (root.op == "dot"))
+
+
 def transform(
     roots: Sequence[Node],
     build: Callable[[Node, list[Node]], Node],

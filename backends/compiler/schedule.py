@@ -19,6 +19,7 @@ from genesis_fn.primitives.shape import concatenate_p, replaced, reshape_p
 
 from . import build
 from . import index as ix
+from .chains import is_narrow_chain
 from .dag import Dag
 from .index import Index
 from .inlining import LOOPS, UPDATES, inlined_equations, spread_back
@@ -147,7 +148,8 @@ class Schedule:
 
 
 class _Scheduler:
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, greedy: bool = False) -> None:
+        self.greedy = greedy  # join whatever can be joined, without asking what it costs
         self.program, self.target, self.uses = program, target, count_uses(program)
         self.producers = {var: eq for eq in program.equations for var in eq.outputs}
         self.outputs = {self.base(atom) for atom in program.outputs}
@@ -318,7 +320,7 @@ class _Scheduler:
         best.axes += [axis for axis in axes if axis is not ix.ZERO]
         stores = item.stores(best, axes)
         slack = id(item.eq) in self.has_slack
-        seconds = self.target.seconds(Kernel(finished(stores), background=slack))
+        seconds = self.seconds(Kernel(finished(stores), background=slack))
         loads = [node for node in postorder(stores) if node.op == "load"]
         read = list(dict.fromkeys(load.attr for load in loads))
         # A kernel that runs beside the longest chain hides most of the time of its launch.
@@ -331,7 +333,7 @@ class _Scheduler:
                 saved = region.seconds + own[1] - total
                 if saved <= gain:
                     raise Unfusable("one kernel would be slower than two")
-                if self.is_awaited(region, item):
+                if self.is_awaited(region, item) and not (self.greedy and region.dots):
                     saved -= self.start_of(region, read) - region.start
                 if saved <= gain:
                     raise Unfusable("it would hold up the kernel before it")
@@ -354,6 +356,9 @@ class _Scheduler:
         self.link(best, read, [item.buffer])
         for var in read:
             self.unread[var].discard(id(item.eq))
+
+    def seconds(self, kernel: Kernel) -> float:
+        return 1.0 if self.greedy else self.target.seconds(kernel)
 
     def start_of(self, region: _Region, read: Sequence[Var]) -> float:
         """When `region` could start if it also read these."""
@@ -388,9 +393,10 @@ class _Scheduler:
         self, region: _Region, item: _Item, axes: Index, loads: Sequence[Node], read: Sequence[Var]
     ) -> tuple[list[Node], float]:
         is_dot = item.eq is not None and item.eq.primitive is dot_p
-        if region.size > MOST_NODES or (is_dot and region.dots >= MOST_DOTS):
+        if region.size > MOST_NODES or (is_dot and region.dots >= MOST_DOTS and not self.greedy):
             raise Unfusable("the kernel before it is full")
-        if is_dot and region.dots and math.prod(item.folded) >= APART * math.prod(item.shape):
+        over_rows = math.prod(item.folded) >= APART * math.prod(item.shape)
+        if is_dot and region.dots and over_rows and not self.greedy:
             raise Unfusable("it sums over the rows that the kernel before it shares out")
         if item.buffer in region.written and region.written[item.buffer].eq is not item.eq:
             raise Unfusable("it replaces a value that the kernel writes")
@@ -435,7 +441,7 @@ class _Scheduler:
         if region.dots and item.buffer in self.spread_back and not is_dot:
             region.on_chip |= axes_of(mapped[kept:]) - region.folded
         kernel = Kernel(statements, on_chip=region.on_chip, background=background)
-        return stores, self.target.seconds(kernel)
+        return stores, self.seconds(kernel)
 
     def needed(
         self, region: _Region, joining: _Item | None = None, read: Sequence[Var] = ()
@@ -479,4 +485,12 @@ def _writer(buffer: Var, atom: Atom, corner: Index) -> Callable[[Lowering, Index
 
 
 def schedule(program: Program, target: Target) -> Schedule:
-    return _Scheduler(with_large_loops_as_steps(program, target), target).run()
+    program = with_large_loops_as_steps(program, target)
+    plans = [_Scheduler(program, target).run()]
+    if is_narrow_chain(program):
+        plans.append(_Scheduler(program, target, greedy=True).run())
+
+    def seconds(plan: Schedule) -> float:
+        return sum(target.seconds(step) for step in plan.steps if isinstance(step, Kernel))
+
+    return min(plans, key=seconds) if len(plans) > 1 else plans[0]

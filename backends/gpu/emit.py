@@ -20,6 +20,7 @@ from genesis_fn.backends.compiler.nodes import (
     Node,
     all_of,
     constant,
+    earliest_first,
     make,
     ordered,
     postorder,
@@ -132,7 +133,7 @@ class _Emitter:
             for statement in statements
             if self.is_late(statement) and statement not in self.names
         ]
-        self.invariants([s for s in statements if s not in last], roots=True)
+        self.invariants(earliest_first([s for s in statements if s not in last]), roots=True)
         if last:  # the block overwrites its input, so each thread must have read it first
             self.invariants(last)
             self.line("tl.debug_barrier()")

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from .device import GpuDevice
 
 MOST_REPLAYS = 6  # address sets with a graph of their own; for another, the oldest is patched
-_address = attrgetter("address")
+_address, _new = attrgetter("address"), object.__new__
 
 
 def _has_complex(program: Program) -> bool:
@@ -91,6 +91,8 @@ class GpuExecutable:
         ]
         sizes = Counter(size for size, donor in self.buffers if donor is None)
         self.shelves = [self.device.pool.shelves[size] for size, n in sizes.items() if n > 1]
+        self.results = list(zip(self.types, self.result_slots))
+        self.handed_over = sorted(compiled.reused.values())
         self.overwritten = sorted(donated.difference(self.result_slots))
         self.peak_bytes = self.arena_bytes + sum(
             y.type.nbytes for n, y in enumerate(computed) if n not in compiled.reused
@@ -108,12 +110,15 @@ class GpuExecutable:
         with device.lock:
             device.driver.enter()
             blocks: list[Any] = [x.held or x.block for x in args]
-            if self.overwritten and (
+            maybe_shared = self.overwritten and (
                 len(set(blocks)) < len(blocks)
                 or [n for n in self.overwritten if blocks[n].users > 1]
-            ):
-                args = self._unshared(args)
-                blocks = [x.block for x in args]
+            )
+            if maybe_shared and (copies := self._copies_of_shared(args)):
+                results = self([copies.get(n, x) for n, x in enumerate(args)])
+                for n in self.handed_over:
+                    args[n].delete()
+                return results
             suspects = NO_SUSPECTS
             if self.flag is not None or [x for x in args if x.suspects]:
                 suspects = self._suspects({x.suspects for x in args})
@@ -127,10 +132,13 @@ class GpuExecutable:
             except BaseException:
                 device.pool.return_unused(blocks[count:])
                 raise
-            results: list[Array] = [
-                DeviceArray(type, device, blocks[slot], suspects)
-                for type, slot in zip(self.types, self.result_slots)
-            ]
+            results = []
+            for type, slot in self.results:  # as the constructor does, in half the time
+                y = _new(DeviceArray)
+                y.type, y.home, y.suspects = type, device, suspects
+                y.held = block = blocks[slot]
+                block.users += 1
+                results.append(y)
             blocks.append(arena)
             replay = self.replays.get(key := tuple(blocks))
             if replay is None or observe.recordings:
@@ -142,14 +150,16 @@ class GpuExecutable:
                     raise
             else:
                 replay()
+            for n in self.handed_over:  # `delete`, for a block that a result is known to hold
+                args[n].held = None
+                blocks[n].users -= 1
             return results
 
-    def _unshared(self, args: Sequence[DeviceArray]) -> list[DeviceArray]:
-        """`args`, with copies of the donated ones whose memory something else can see."""
+    def _copies_of_shared(self, args: Sequence[DeviceArray]) -> dict[int, DeviceArray]:
+        """Copies of the donated arguments whose memory something else can see."""
         blocks = [x.block for x in args]
         shared = (n for n in self.overwritten if blocks[n].users > 1 or blocks.count(blocks[n]) > 1)
-        copies = {n: self.device.duplicate(args[n]) for n in shared}
-        return [copies.get(n, x) for n, x in enumerate(args)]
+        return {n: self.device.duplicate(args[n]) for n in shared}
 
     def _suspects(self, inherited: set[frozenset[Check]]) -> frozenset[Check]:
         if self.flag is not None:

@@ -14,6 +14,7 @@ from genesis_fn.backends.compiler.nodes import (
     INDEX_OPS,
     Node,
     axes_of,
+    earliest_first,
     footprint,
     ordered,
     postorder,
@@ -310,7 +311,7 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             warpgroups = unit == "half" or held or isinstance(node.attr.precision, LaidOut)
             dots[Dot(where, *sides, among(inner_axes), unit, computed, warpgroups)] += 1
 
-    order = postorder([*folds, *kernel.statements])  # as they are emitted: loops come first
+    order = postorder([*earliest_first(folds), *kernel.statements])  # as they are emitted
     last_use = {arg: node for node in order for arg in node.args}
     live: dict[Node, tuple[Groups, float]] = {}
     snapshots = set()

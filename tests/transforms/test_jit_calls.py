@@ -1,5 +1,6 @@
 """`jit`: its cache, its arguments and the arrays that it returns."""
 
+import collections
 import dataclasses
 import threading
 from functools import partial
@@ -212,3 +213,43 @@ def test_dicts_iterate_in_sorted_order_inside_and_afterwards(through):
         return {"z": tree["a"], "y": tree["b"]}
 
     assert list(through(f)({"b": f32([1.0]), "a": f32([2.0])})) == ["y", "z"]
+
+
+Both = collections.namedtuple("Both", "a b")
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda x: {"k": Both(x, [x, None]), "extra": x},
+        lambda x: {"other": Both(x, [x, None])},
+        lambda x: collections.OrderedDict(k=Both(x, [x, None])),
+        lambda x: {"k": (x, [x, None])},
+        lambda x: {"k": Both(x, (x, None))},
+        lambda x: {"k": Both(x, [x, x])},
+        lambda x: {"k": Both([x], [x, None])},
+        lambda x: {"k": Both(x[:2], [x, None])},
+        lambda x: {"k": Both(x.astype("int32"), [x, None])},
+        lambda x: {"k": Both(2.0, [np.asarray(x), None])},
+    ],
+)
+def test_a_long_run_of_one_signature_does_not_hide_another(changed, device):
+    def doubled(tree):
+        return gf.tree.map(lambda leaf: leaf * 2, tree)
+
+    f, x = gf.jit(doubled), jnp.arange(3.0)
+    for tree in [{"k": Both(x, [x, None])}] * 25 + [changed(x)] * 25 + [{"k": Both(x, [x, None])}]:
+        got, expected = f(tree), doubled(tree)
+        assert gf.tree.structure(got) == gf.tree.structure(expected)
+        assert type(got) is type(expected)
+        for ours, theirs in zip(gf.tree.leaves(got), gf.tree.leaves(expected)):
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_loop_that_donates_nothing_settles_on_few_addresses(accelerator):
+    step, state = gf.jit(lambda xs: [x + 1 for x in xs]), [jnp.zeros(5) + n for n in range(12)]
+    addresses = set()
+    for _ in range(40):
+        state = step(state)
+        addresses.add(tuple(x.block.address for x in state))
+    assert len(addresses) <= 4
