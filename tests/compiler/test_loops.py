@@ -127,6 +127,27 @@ def test_a_loop_of_kernels_is_right_both_ways(f, shape, device):
     assert_compiles_right(with_gradients(f), normal(np.random.default_rng(0), *shape))
 
 
+MOVES = {
+    "sum of a transpose": lambda p: p.T.sum(),
+    "transpose": lambda p: p.T,
+    "columns of a transpose": lambda p: p.T.sum(0),
+    "rows of a transpose": lambda p: p.T.max(-1, keepdims=True),
+    "diagonal": lambda p: jnp.diagonal(p, 0, 0, -1),
+    "reversed transpose": lambda p: p.T[::-1],
+    "rolled transpose": lambda p: jnp.roll(p, 1, -1).T,
+    "product with itself": lambda p: p @ p.T / 4,
+}
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (5, 5), (3, 3, 3), (7, 7, 7), (20, 20)], ids=str)
+@pytest.mark.parametrize("name", MOVES)
+def test_a_step_may_read_its_carry_across_axes_of_one_length(name, shape, device):
+    x = normal(np.random.default_rng(0), *shape)
+    assert_compiles_right(
+        lambda x: repeat(lambda p: 0.7 * p + jnp.sin(MOVES[name](p) / 9), x, 3), x
+    )
+
+
 def test_projections_and_weight_gradients_leave_the_loop():
     steps, batch, inputs, width = 100, 64, 512, 64
 
