@@ -56,11 +56,12 @@ def _factor(
     name: str, a: Array, more: Sequence[ArrayType], *arguments: Any, given: Sequence[Array] = ()
 ) -> list[Array]:
     """What the routine leaves in `a`, `more` results, and whether it succeeded on each matrix."""
-    by_columns, status = transposed(a), ArrayType((*a.shape[:-2], 1, 1), INT32)
+    finite = mx.largest(a, -2, -1) < np.inf  # a routine can lose a NaN, so it never sees one
+    by_columns, status = transposed(where(finite, a, 0)), ArrayType(finite.shape, INT32)
     results = [by_columns.type, *more, status]
     last = Buffer(len(given) + len(results))
     a, *others, info = _call(name, [*given, by_columns], results, *arguments, last)
-    return [transposed(a), *others, info == 0]
+    return [where(finite, transposed(a), np.nan), *others, info == 0]
 
 
 def cholesky(a: Array) -> list[Array]:
@@ -95,7 +96,7 @@ def lu(a: Array) -> list[Array]:
     *batch, m, n = a.shape
     swaps = ArrayType((*batch, min(m, n)), INT32)
     packed, pivots, _ = _factor("getrf", a, [swaps], m, n, Buffer(1), m, Buffer(2))
-    # They count from 1, and a column of NaN may have none.
+    # They count from 1, and a column that overflowed to NaN may have none.
     pivots = where((pivots > 0) & (pivots <= m), pivots - 1, iota(swaps.shape, len(batch)))
     return [packed, pivots, _row_order(pivots, m)]
 

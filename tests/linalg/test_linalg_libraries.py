@@ -68,9 +68,10 @@ def test_triangular_solve_reads_one_triangle(dtype, lower, unit, columns):
 @pytest.mark.parametrize(("dtype", "m", "n"), [(np.float32, 150, 129), (np.complex128, 129, 150)])
 def test_lu_of_regular_singular_and_nan_matrices(dtype, m, n):
     a = normal(4, m, n, dtype=dtype)
-    a[0], a[1, :, 5] = np.nan, 0
+    a[0, 70, 3], a[1, :, 5] = np.nan, 0
     packed, pivots, orders = through("getrf", lu_p.bind_all, a)
-    assert np.isnan(packed[0]).any() and packed[1, 5, 5] == 0
+    assert np.isnan(packed[0]).all()
+    assert packed[1, 5, 5] == 0
     for swaps, order in zip(pivots, orders):
         want = np.arange(m, dtype=np.int32)
         for i, j in enumerate(swaps):
@@ -86,8 +87,11 @@ def test_lu_of_regular_singular_and_nan_matrices(dtype, m, n):
     [(np.float32, 150, 129, "complete"), (np.complex128, 129, 150, "reduced")],
 )
 def test_qr_has_lapacks_signs(dtype, m, n, mode):
-    a = normal(2, m, n, dtype=dtype)
+    a = normal(3, m, n, dtype=dtype)
+    a[0, 70, 3] = np.inf
     q, r = through("geqrf orgqr", lambda a: linalg.qr(a, mode), a)
+    assert np.isnan(q[0]).all() and np.isnan(r[0].diagonal()).all()
+    a, q, r = a[1:], q[1:], r[1:]
     orthonormal(q)
     close([q @ r, r], [a, np.linalg.qr(a, mode)[1]], 200)
 
