@@ -92,7 +92,16 @@ def device_get(tree: Any) -> Any:
 
 def block_until_ready(tree: Any) -> Any:
     """Wait until every array in `tree` has been computed, and return `tree`."""
+    waited = set()
     for leaf in flatten(tree)[0]:
         if isinstance(leaf, Array):
-            leaf.block_until_ready()
+            # On a GPU, one wait serves all the arrays that can owe the same index errors.
+            kind = (
+                (leaf.device, getattr(leaf, "suspects", None))
+                if getattr(leaf, "held", None)
+                else id(leaf)
+            )
+            if kind not in waited:
+                waited.add(kind)
+                leaf.block_until_ready()
     return tree

@@ -12,6 +12,8 @@ from .core.dtypes import FLOAT64
 _TWO_OVER_ROOT_PI = 2 / math.sqrt(math.pi)
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4...
+# Where CUDA's library differs from SciPy: at -0.0, and at -inf.
+_AS_SCIPY = {"erfinv": "{call} + 0.0", "gammaln": 'tl.where({0} == float("-inf"), {0}, {call})'}
 
 
 def from_scipy(name: str) -> Rule:
@@ -20,7 +22,8 @@ def from_scipy(name: str) -> Rule:
 
 
 def _special(name: str, libdevice: str, vjp: Rule) -> ew.Elementwise:
-    return ew.Elementwise(name, from_scipy(name), f"libdevice.{libdevice}({{0}})", vjp, kinds="f")
+    triton = _AS_SCIPY.get(name, "{call}").replace("{call}", f"libdevice.{libdevice}({{0}})")
+    return ew.Elementwise(name, from_scipy(name), triton, vjp, kinds="f")
 
 
 erf_p = _special("erf", "erf", lambda g, out, x: g * _TWO_OVER_ROOT_PI * ew.exp(-x * x))

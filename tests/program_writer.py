@@ -140,7 +140,7 @@ class Writer:
         self.write(f"{name} = {expression}")
         value = self.known(name)
         largest = np.abs(np.asarray(self.namespace[name], np.float64)).max(initial=0)
-        if value.is_float and largest > 8:
+        if value.is_float and 8 < largest < math.inf:
             self.write(f"{name} = {name} * {2.0 ** -math.ceil(math.log2(largest))}")
         if math.prod(value.shape) <= MOST_ELEMENTS:
             self.values.append(value)

@@ -29,7 +29,7 @@ from .inlining import VIEWS
 from .loop_kernels import count_uses
 from .simplify import Rewrites, Simplifier
 
-MEMORY_BUDGET = 1 << 30  # bytes of stacked values that one loop may add
+MEMORY_BUDGET = 2 << 30  # bytes of stacked values that one loop may add
 FIXED, PER_STEP, CARRIED = range(3)
 _LINEAR = (ew.add_p, ew.sub_p, ew.neg_p, shape.reshape_p, shape.transpose_p)
 

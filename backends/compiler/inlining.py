@@ -160,7 +160,7 @@ def inlined_equations(
         elif demand.by_dot:
             inline = False
         elif demand.count > 1 or demand.repeated:
-            limit = CHEAP // 4 if demand.repeated else CHEAP
+            limit = CHEAP if not demand.repeated else CHEAP // (8 if out.type.shape else 4)
             inline = (
                 cost <= limit and traffic <= (1.25 if demand.count > 1 else 2) * out.type.nbytes
             )

@@ -61,8 +61,9 @@ class _Held:
         for place, node in self.nodes.items():
             here = all_of(*map(build.equal, place[count:], index[count:]))
             if here is not FALSE:
-                result = node if result is None else build.select(here, node, result)
-        return self._moved(result or node, index[:count])
+                moved = self._moved(node, index[:count])  # first, as `here` may use the same axes
+                result = moved if result is None else build.select(here, moved, result)
+        return result or self._moved(node, index[:count])
 
     def _moved(self, node: Node, index: Index) -> Node:
         names: list[Node] = []

@@ -40,7 +40,8 @@ from .nodes import FOLDS, TRUE, Node, axes_of, footprint, postorder
 MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles quick
 MOST_DOTS = 8
 MOST_CANDIDATES = 3
-APART = 2
+DOUBT, SURE_SECONDS = 0.15, 30e-6
+APART = 2  # a dot that sums over this many times its result's size is not part of a chain
 ON_CHIP = 128
 SMALL = 4096  # bytes
 
@@ -330,7 +331,7 @@ class _Scheduler:
             before = region.state()
             try:
                 joined, total = self.try_join(region, item, axes, loads, read)
-                saved = region.seconds + own[1] - total
+                saved = region.seconds + own[1] - total - self.doubt(region, own[1], before[1])
                 if saved <= gain:
                     raise Unfusable("one kernel would be slower than two")
                 if self.is_awaited(region, item) and not (self.greedy and region.dots):
@@ -359,6 +360,12 @@ class _Scheduler:
 
     def seconds(self, kernel: Kernel) -> float:
         return 1.0 if self.greedy else self.target.seconds(kernel)
+
+    def doubt(self, region: _Region, seconds: float, axes: Sequence[Node]) -> float:
+        """What a join must save, as estimates of long kernels are off by more than a launch."""
+        # A new axis, which the rest of the kernel does not vary along, can make it all repeat.
+        at_stake = region.seconds if len(region.axes) > len(axes) else min(region.seconds, seconds)
+        return 0 if self.greedy else DOUBT * max(at_stake - SURE_SECONDS, 0)
 
     def start_of(self, region: _Region, read: Sequence[Var]) -> float:
         """When `region` could start if it also read these."""

@@ -46,6 +46,7 @@ class Costs(Occupancy):
             if self.dot_count == 1:
                 interrupted = any(set(dot.inner) & set(extent.groups) for extent in others)
                 stalls = r.interrupted * interrupted + r.two_stages * (self.stages == 2)
+                stalls = stalls + r.nested * self.loops(dot.rows + dot.columns)
                 slowdown = slowdown * (1 + stalls * self.loops(dot.inner))
             busy = busy + fits * times * 2 * volume * slowdown / getattr(r, f"{dot.unit}_flops")
             sides = zip((dot.rows, dot.columns), dot.computed)
@@ -73,7 +74,7 @@ class Costs(Occupancy):
             elif load.dots:
                 by_rows = self.dot_count == 1 and set(inner) & set(load.dots[0][0].rows)
                 latency = latency + times * (r.reduce_latency if by_rows else r.quad_latency)
-                columns = r.shuffle * self.tile(kept) if by_rows else 0
+                columns = r.shuffle * self.tile(kept) / 4 if by_rows else 0
                 instructions = instructions + times * (r.quad_exchange + columns)
             else:
                 times = times / self.trips[:, list(inner)].prod(1)

@@ -382,23 +382,29 @@ class _Emitter:
         self.heavy_first.update(
             {a: a in stop.axes for a in (start.axes | stop.axes).intersection(self.kernel.grid)}
         )
-        self.two_ranges(axis, self.substituted(statements, unmasked), first, last, last, last)
-        self.two_ranges(axis, statements, start, first, last, stop)
-        if guards:
-            self.names.update(
-                (s.attr, self.totals[s.attr][0]) for s in statements if s.attr in guards
-            )
+        running = [s.attr for s in statements if s.attr in guards]
+
+        def unless_guarded() -> tuple[Node, Node]:
             safe = all_of(*(self.stays_above(peak, bound, axis) for peak, bound in guards.items()))
             zero, end = constant(0, INT32), constant(axis.size, INT32)
-            ends = build.select(safe, start, zero), start, stop, build.select(safe, stop, end)
+            ends = build.select(safe, start, zero), build.select(safe, stop, end)
             self.emit(ends)
-            for statement in statements:
-                self.names.pop(statement.attr, None)
-            self.two_ranges(axis, statements, *ends)
+            return ends
+
+        # Maxima from an earlier kernel or pass say at once whether the rest must run too.
+        low, high = (start, stop) if running else unless_guarded()
+        self.two_ranges(axis, self.substituted(statements, unmasked), first, last, last, last)
+        self.two_ranges(axis, statements, low, first, last, high)
+        if running:
+            self.names.update((peak, self.totals[peak][0]) for peak in running)
+            low, high = unless_guarded()
+            for peak in running:
+                del self.names[peak]
+            self.two_ranges(axis, statements, low, start, stop, high)
 
     def stays_above(self, peak: Node, bound: float, axis: Node) -> Node:
-        """Whether `peak` is above `bound` in every lane, for every iteration of `axis`."""
-        inner = set(self.lanes_of(peak))
+        """Whether `peak` is above `bound` in every lane, for every iteration of the loops to come."""
+        inner = {*self.lanes_of(peak), *peak.axes.intersection(self.loops)} - {axis, *self.open}
         if axis in peak.axes:  # many iterations at a time
             lane = ix.fresh(min(power_of_two(axis.size), 32))
             loop = ix.fresh(-(-axis.size // lane.size))

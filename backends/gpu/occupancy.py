@@ -61,6 +61,8 @@ class Occupancy:
 
     def _each(self, groups: Groups) -> Any:
         """The elements of such a tile that one thread has. Threads along other axes repeat them."""
+        if self.dot_count > 1 and len(groups) == 1 and self.load.groups[groups[0]].folded:
+            return np.maximum(self.tile(groups) / np.where(self.loops(groups), 4, self.threads), 1)
         if self.load.dots or self.load.sequential:
             return np.maximum(self.tile(groups) / self.threads, 1)
         return self.tile(groups) / self.spread[:, list(groups)].prod(1)

@@ -43,6 +43,7 @@ class Rates(NamedTuple):
     warp_level: float = 1.25  # how much slower dots are without warpgroup instructions
     two_stages: float = 0.408  # and when each step waits for its own dots
     interrupted: float = 0.307  # and in a matmul's loop that also reduces or stores
+    nested: float = 0.5  # or that is inside another loop
     spill: float = 1.5
     base_registers: float = 15.2
     base_registers_with_dots: float = 24.2

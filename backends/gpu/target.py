@@ -40,6 +40,7 @@ REPEAT = Primitive(
 
 SHORT_BODY = 150  # equations
 TRAFFIC_WEIGHT = 0.3
+COLD_DOT = 0.7
 STEP = 2.0  # microseconds that each kernel in a loop of kernels takes at the least
 
 
@@ -62,7 +63,9 @@ class GpuTarget:
         # Where the model sees a tie, less traffic wins; and nothing can join a sum's second step.
         bias = TRAFFIC_WEIGHT * load.traffic / RATES.dram_bytes
         bias += STEP * bool(tiling.split and not load.background)
-        return (tiling.microseconds + bias) * 1e-6
+        # A short kernel runs its code once, so each further dot is paid for in cache misses.
+        bias += COLD_DOT * max(sum(count for _, count in load.dots) - 1, 0) ** 1.5
+        return float(tiling.microseconds + bias) * 1e-6
 
     def updated_operands(self, eq: Equation) -> int:
         in_place = isinstance(eq.primitive, Collective) and eq.primitive.in_place

@@ -126,7 +126,8 @@ def best_tilings(load: Workload, chip: Chip, count: int = 1) -> list[Tiling]:
     costs = Costs(load, chip, blocks, parts, warps, stages)
     split = (parts > 1).any(1)
     starts = (1 + split) * COLD_START * (0.4 if load.background else 1)
-    times = costs.microseconds() * (1 + SPLIT_MARGIN * split) + starts
+    times = costs.microseconds()
+    times = times + starts + split * SPLIT_MARGIN * np.minimum(times, 35)
     spills = costs.registers(RATES) > 255
 
     def tiling(row: int) -> Tiling:

@@ -160,7 +160,9 @@ def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
         return -next((ix.stride(a.args[0], axis) for a in accesses if axis in a.args[0].axes), 0)
 
     groups = [sorted(axes, key=outermost_first) for axes in grouped.values()]
-    return sorted(groups, key=lambda axes: outermost_first(axes[-1]))
+    # Threads lie along the last group, so on a tie that is the one with the most sums over it.
+    sums = Counter(axis for node in nodes if node.op == "reduce" for axis in node.attr.axes)
+    return sorted(groups, key=lambda axes: (outermost_first(axes[-1]), sums[axes[-1]]))
 
 
 def folds_over(node: Node, axis: Node) -> bool:
@@ -283,7 +285,7 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         arg for node in folds if node.op == "dot" for arg in node.args[:2] if arg.op == "load"
     }
     # Operands that are not streamed are put in the warpgroups' layout once.
-    held = has_loop or not any(
+    streams = any(
         _size(n.attr.axes) > SHORT_INNER and _size(x.axes - n.attr.axes) > TINY
         for n in folds
         for x in staged.intersection(n.args)
@@ -308,6 +310,7 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             x, y, inner_axes = node.args[0], node.args[1], node.attr.axes
             sides = among(x.axes - y.axes - inner_axes), among(y.axes - x.axes - inner_axes)
             unit, computed = dot_unit(node), (x.op != "load", y.op != "load")
+            held = has_loop or (unit == "tensorfloat32" and not streams)
             warpgroups = unit == "half" or held or isinstance(node.attr.precision, LaidOut)
             dots[Dot(where, *sides, among(inner_axes), unit, computed, warpgroups)] += 1
 

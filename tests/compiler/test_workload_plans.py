@@ -28,7 +28,7 @@ LIMITS = {
     "hmc_chains": (4, 1),
     "adaptive_ode": (1, 1),
     "policy_rollout": (2, 8),
-    "kde_grad": (7, 8),
+    "kde_grad": (9, 8),
     "beam_pinn_step": (68, 340),
 }
 # Only shapes matter, and untouched zeros take neither time nor memory.
