@@ -35,6 +35,7 @@ from .lower import (
     unrolled_tail,
     window_starts,
 )
+from .matching import layout_of, match
 from .nodes import FOLDS, TRUE, Node, axes_of, footprint, postorder
 
 MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles quick
@@ -90,56 +91,16 @@ class _Region(Lowering):
         if var not in self.written or load.op != "load":
             return load
         if self.written[var].whole and load.args[1] is TRUE:
-            wanted, offset = _layout(load.args[0])
+            wanted, offset = layout_of(load.args[0])
             for store in self.members[self.written[var]]:
                 if store.args[0] is load.args[0]:
                     return store.args[1]
-                held, start = _layout(store.args[0])
+                held, start = layout_of(store.args[0])
                 if wanted and start == offset and held.keys() == wanted.keys():
                     return build.renamed(
                         store.args[1], list(held.values()), [wanted[k] for k in held]
                     )
         raise Unfusable("it reads elements that another block computes")
-
-
-def _layout(address: Node) -> tuple[dict[tuple[int, int], Node], int]:
-    """The axis at each (stride, size) of an address, if it is that simple, and its offset."""
-    coefficients, offset = ix.terms(address)
-    layout = {(stride, axis.size): axis for axis, stride in coefficients.items()}
-    simple = all(axis.op == "axis" for axis in coefficients)
-    return (layout if simple and len(layout) == len(coefficients) else {}), offset
-
-
-def _is_one_to_one(address: Node) -> bool:
-    """Whether no two positions share an address, as they do in a repeat, a window or a gather."""
-    terms, reach = ix.terms(address)[0], 0
-    for atom, stride in sorted(terms.items(), key=lambda term: abs(term[1])):
-        if abs(stride) <= reach or any(n.op == "bounded" for n in postorder([atom])):
-            return False
-        reach += abs(stride) * (atom.high - atom.low)
-    values = math.prod(atom.high - atom.low + 1 for atom in terms)
-    return values == math.prod(axis.size for axis in address.axes)
-
-
-def _match(theirs: Node, ours: Node, found: dict[Node, Node]) -> bool:
-    """Extend `found` with a meaning for the axes of address `theirs` that makes it `ours`."""
-    layout, offset = _layout(theirs)
-    if not layout or ix.terms(ours)[1] != offset:
-        return False
-    moving, alike = ix.shift(ours, -offset), _layout(ours)[0]
-    guess = {
-        axis: alike.get((step, n)) or ix.divide(ix.divide(moving, abs(step))[0], n)[1]
-        for (step, n), axis in layout.items()
-    }
-    same_size = math.prod(a.size for a in ours.axes) == math.prod(a.size for a in guess)
-    if not (same_size and _is_one_to_one(ours)) or build.substitute([theirs], guess)[0] is not ours:
-        return False
-    taken = axes_of(found.values())
-    new = {a: index for a, index in guess.items() if a not in found and not index.axes & taken}
-    if math.prod(a.size for a in axes_of(new.values())) != math.prod(a.size for a in new):
-        return False
-    found.update(new)
-    return all(found.get(axis) is index for axis, index in guess.items())
 
 
 @dataclass
@@ -324,14 +285,14 @@ class _Scheduler:
         seconds = self.seconds(Kernel(finished(stores), background=slack))
         loads = [node for node in postorder(stores) if node.op == "load"]
         read = list(dict.fromkeys(load.attr for load in loads))
-        # A kernel that runs beside the longest chain hides most of the time of its launch.
-        own, gain = (best, seconds), self.target.hidden_seconds * slack
-        chosen = best.state()
+        own, gain, chosen = best, 0.0, best.state()
+        own.seconds, own.background = seconds, slack
         for region in [] if alone else self.candidates(read):
             before = region.state()
             try:
                 joined, total = self.try_join(region, item, axes, loads, read)
-                saved = region.seconds + own[1] - total - self.doubt(region, own[1], before[1])
+                saved = region.seconds + own.seconds - total
+                saved -= self.price(region, own, item, read, len(region.axes) > len(before[1]))
                 if saved <= gain:
                     raise Unfusable("one kernel would be slower than two")
                 if self.is_awaited(region, item) and not (self.greedy and region.dots):
@@ -340,11 +301,11 @@ class _Scheduler:
                     raise Unfusable("it would hold up the kernel before it")
                 gain, best, stores, seconds, chosen = saved, region, joined, total, region.state()
             except Unfusable as reason:
-                own[0].why_separate = own[0].why_separate or str(reason)
+                own.why_separate = own.why_separate or str(reason)
             region.memo, region.axes, region.on_chip = before
         best.memo, best.axes, best.on_chip = chosen
         best.start = self.start_of(best, read)
-        best.background &= slack or (not item.folded and best is not own[0])
+        best.background &= slack or (not item.folded and best is not own)
         best.members[item], best.written[item.buffer], best.seconds = stores, item, seconds
         nodes = postorder(s for member in best.members.values() for s in member)
         best.size = len(nodes)
@@ -361,11 +322,20 @@ class _Scheduler:
     def seconds(self, kernel: Kernel) -> float:
         return 1.0 if self.greedy else self.target.seconds(kernel)
 
-    def doubt(self, region: _Region, seconds: float, axes: Sequence[Node]) -> float:
-        """What a join must save, as estimates of long kernels are off by more than a launch."""
-        # A new axis, which the rest of the kernel does not vary along, can make it all repeat.
-        at_stake = region.seconds if len(region.axes) > len(axes) else min(region.seconds, seconds)
-        return 0 if self.greedy else DOUBT * max(at_stake - SURE_SECONDS, 0)
+    def price(
+        self, region: _Region, own: _Region, item: _Item, read: Sequence[Var], widens: bool
+    ) -> float:
+        """What a join must save, beyond what the estimates of the two kernels show."""
+        if self.greedy:
+            return 0
+        # Estimates of long kernels are off by more than a launch. And a new axis, which the rest of
+        # the kernel does not vary along, can make it all repeat.
+        at_stake = region.seconds if widens else min(region.seconds, own.seconds)
+        # A short kernel costs next to nothing beside the longest chain, or beside a matmul.
+        has_dot = region.dots or (item.eq is not None and item.eq.primitive is dot_p)
+        beside = has_dot and item.folded and region.written.keys().isdisjoint(read)
+        hidden = bool(beside or (own.background and not region.background))
+        return DOUBT * max(at_stake - SURE_SECONDS, 0) + hidden * self.target.hidden_seconds
 
     def start_of(self, region: _Region, read: Sequence[Var]) -> float:
         """When `region` could start if it also read these."""
@@ -413,7 +383,7 @@ class _Scheduler:
         for load in sorted(loads, key=lambda n: (n.attr not in region.written, -len(n.axes))):
             for address in region.accesses.get(load.attr, ()):
                 trial = dict(found)
-                if (matched := _match(load.args[0], address, trial)) or load.attr in region.written:
+                if (matched := match(load.args[0], address, trial)) or load.attr in region.written:
                     found = {axis: index for axis, index in trial.items() if axis in own}
                     if matched:
                         break

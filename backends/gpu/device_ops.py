@@ -37,6 +37,15 @@ def unchanged(x):
 
 
 @triton.jit
+def first_row(x):
+    """Of two rows or four, without moving values between threads."""
+    columns = tl.trans(x)
+    if x.shape[0] == 4:
+        columns = tl.split(tl.reshape(columns, (x.shape[1], 2, 2)))[0]
+    return tl.split(columns)[0]
+
+
+@triton.jit
 def maximum(x, y):
     return tl.maximum(x, y, propagate_nan=tl.PropagateNan.ALL)
 

@@ -56,7 +56,8 @@ class _Emitter:
         self.depth = 0
         self.counter = itertools.count()
         self.totals: dict[Node, tuple[str, list[Node]]] = {}  # each fold's variable and its lanes
-        self.has_dots = any(node.op == "dot" for node in kernel.nodes)
+        self.dot_count = sum(node.op == "dot" for node in kernel.nodes)
+        self.has_dots = self.dot_count > 0
         # Triton pipelines the loads that feed dots by itself, and others only if it is told to.
         self.ahead = (
             ""
@@ -253,6 +254,10 @@ class _Emitter:
         if self.lanes_of(address) != lanes:
             pointer = f"tl.broadcast_to({pointer}, {tuple(lane.size for lane in lanes)})"
         mask = "" if guard is TRUE else f", mask={self.use(guard, lanes, full=True)}"
+        if node.op == "load" and (copies := self.copies_to_load(node, lanes)) > 1:
+            rows = f"tl.broadcast_to(({pointer})[None, :], ({copies}, {lanes[0].size}))"
+            loaded = f"tl.load({rows}{mask and mask + '[None, :], other=0'})"
+            return self.assign(f"ops.first_row({loaded})", "x")
         if node.op == "load":
             loaded = f"tl.load({pointer}{mask}{', other=0' if mask else ''})"
             return self.assign(f"{loaded} != 0" if node.dtype == BOOL else loaded, "x")
@@ -264,6 +269,15 @@ class _Emitter:
         )
         self.line(f"tl.{call}")
         return ""
+
+    def copies_to_load(self, load: Node, lanes: Sequence[Node]) -> int:
+        """Between dots, Triton has every thread fetch all of a vector with fewer elements than
+        there are threads. Loading it twice over takes a fifth of the loop's instructions away."""
+        streamed = self.open and self.open[-1] in self.loops and self.open[-1] in load.axes
+        if self.dot_count < 2 or not streamed or len(lanes) != 1 or load.dtype != FLOAT32:
+            return 1
+        copies = 32 * self.kernel.tiling.warps // lanes[0].size
+        return copies if copies <= 4 else 1
 
     def reduced(self, tile: str, own: Sequence[Node], fold: Fold, kept: Sequence[Node]) -> str:
         for position, lane in reversed(list(enumerate(own))):
@@ -403,7 +417,7 @@ class _Emitter:
             self.two_ranges(axis, statements, low, start, stop, high)
 
     def stays_above(self, peak: Node, bound: float, axis: Node) -> Node:
-        """Whether `peak` is above `bound` in every lane, for every iteration of the loops to come."""
+        """Whether `peak` is above `bound` in every lane, all through the loops to come."""
         inner = {*self.lanes_of(peak), *peak.axes.intersection(self.loops)} - {axis, *self.open}
         if axis in peak.axes:  # many iterations at a time
             lane = ix.fresh(min(power_of_two(axis.size), 32))

@@ -54,6 +54,9 @@ class Pointer:
     def __add__(self, more: Any) -> "Pointer":
         return Pointer(self.memory, self.offsets + np.asarray(more))
 
+    def __getitem__(self, key: Any) -> "Pointer":
+        return Pointer(self.memory, self.offsets[key])
+
     def selected(self, mask: Any) -> tuple[Any, Any]:
         """The offsets that `mask` lets through, and that mask at their shape."""
         mask = np.broadcast_to(np.asarray(mask), self.offsets.shape)
@@ -160,6 +163,8 @@ _LANGUAGE: dict[str, Any] = {
     "broadcast": lambda x, y: (x, y),
     "broadcast_to": _broadcast_to,
     "trans": np.transpose,
+    "reshape": np.reshape,
+    "split": lambda x: (x[..., 0], x[..., 1]),
     "permute": np.transpose,
     "div_rn": np.divide,
     "sqrt_rn": np.sqrt,

@@ -40,12 +40,12 @@ REPEAT = Primitive(
 
 SHORT_BODY = 150  # equations
 TRAFFIC_WEIGHT = 0.3
-COLD_DOT = 0.7
+COLD_DOT, SECOND_STEP = 1.1, 1.5
 STEP = 2.0  # microseconds that each kernel in a loop of kernels takes at the least
 
 
 class GpuTarget:
-    hidden_seconds = 0.5e-6
+    hidden_seconds = 1.5e-6
 
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
@@ -62,9 +62,9 @@ class GpuTarget:
         tiling = best_tilings(load, self.chip)[0]
         # Where the model sees a tie, less traffic wins; and nothing can join a sum's second step.
         bias = TRAFFIC_WEIGHT * load.traffic / RATES.dram_bytes
-        bias += STEP * bool(tiling.split and not load.background)
+        bias += SECOND_STEP * bool(tiling.split and not load.background)
         # A short kernel runs its code once, so each further dot is paid for in cache misses.
-        bias += COLD_DOT * max(sum(count for _, count in load.dots) - 1, 0) ** 1.5
+        bias += COLD_DOT * min(max(sum(count for _, count in load.dots) - 1, 0), 6) ** 1.5
         return float(tiling.microseconds + bias) * 1e-6
 
     def updated_operands(self, eq: Equation) -> int:

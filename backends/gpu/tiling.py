@@ -43,6 +43,8 @@ def _block_sizes(load: Workload, g: int) -> list[int]:
     # A longer step along a contraction only costs stages.
     longest = 128 if all(g in dot.inner for dot in dots) and group.size > 256 else 256
     sizes = [n for n in (16, 32, 64, 128, 256) if n <= min(max(full, 16), longest)] if sides else []
+    if longest == 128 and load.dots[0][0].unit == "float32":
+        sizes = sizes[1:]  # 16 measures a fifth slower than 32
     if sides and not group.folded and (load.sequential or full <= 8):
         sizes.insert(0, 8)  # the tensor cores' shortest side
     # A dot takes one lane from each side, and none from its batch.
