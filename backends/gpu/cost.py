@@ -8,6 +8,7 @@ from .occupancy import Occupancy
 from .rates import RATES, Rates
 
 LARGEST_TILE = 1 << 16
+LONGEST_SUM = 4096
 L2_BYTES = 25e6  # what one processor can count on finding there again
 PARTIALS_BYTES = 64e6  # a split sum may store this much, or else about what it reads
 
@@ -150,6 +151,9 @@ class Costs(Occupancy):
         # Neither starting the blocks nor waiting for the last of them is wholly hidden.
         total = total + self.grid * r.per_block / 8 + r.last_block * np.minimum(alone, 10)
         total = total + (partials > 0) * r.second_launch + partials * self.grid / r.partial_bytes
+
+        if not load.dots:  # rounding errors grow with the number of terms that one register adds
+            total = total * np.clip(self.trips.max(1, initial=1) / LONGEST_SUM, 1, 4)
 
         impossible = (self.shared > chip.shared_bytes) | (self.largest > LARGEST_TILE)
         impossible |= registers > 4 * most
