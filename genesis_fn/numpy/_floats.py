@@ -220,7 +220,12 @@ def _logarithm(x: Array, base: int) -> Array:
     result = ew.log(wide) / math.log(base)
     if not cx.is_complex(x):  # exact at whole powers, so that `floor` and `ceil` count digits
         whole = ew.round_p.bind(result)
-        exact = isfinite(whole) & (ew.pow_p.bind(ew.like(wide, base), whole) == wide)
+        if base == 2:
+            power = ew.exp2_p.bind(whole)
+        else:  # a GPU's float32 `pow` can be a bit off
+            exponent = ew.cast(whole, dtypes.FLOAT64)
+            power = ew.cast(ew.pow_p.bind(ew.like(exponent, base), exponent), wide.dtype)
+        exact = isfinite(whole) & (power == wide)
         result = result + ew.stop_gradient_p.bind(ew.keep(exact, whole - result))
     return ew.cast(result, x.dtype)
 
