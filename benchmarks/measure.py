@@ -20,6 +20,7 @@ from .fingerprints import checked_part, fingerprint
 from .registry import SUITES, WORKLOADS
 
 TIMING_LIMIT_S = 60
+WARM_UP_CALLS = 24  # every library has by then recorded the graphs that it will replay
 LATE, DIED = LOST = {"failed": "no answer in time"}, {"failed": "the process died"}
 
 
@@ -47,7 +48,7 @@ def warm_up(L, name, options):
             print(f"{name}: {L.package} gave no peak memory: {error!r}", file=sys.stderr)
     result["fingerprint"] = fingerprint(L, before, *first)
     del first
-    run(2)
+    run(WARM_UP_CALLS if options.device == "gpu" else 2)
     return run, result
 
 
@@ -95,7 +96,7 @@ def worker(pipe, library, names, options):
         if name in runs:
             try:
                 sweep = SUITES[WORKLOADS[name].suite].sweep
-                result["us"] = microseconds(runs[name], 0.015 if sweep else 0.15)
+                result["us"] = microseconds(runs[name], 0.01 if sweep else 0.08)
             except Exception as error:
                 result = failure(error)
             if options.profile and library == "genesis_fn":
