@@ -30,6 +30,7 @@ from .loop_kernels import count_uses
 from .simplify import Rewrites, Simplifier
 
 MEMORY_BUDGET = 2 << 30  # bytes of stacked values that one loop may add
+LARGE_TABLE = 1 << 22  # elements
 FIXED, PER_STEP, CARRIED = range(3)
 _LINEAR = (ew.add_p, ew.sub_p, ew.neg_p, shape.reshape_p, shape.transpose_p)
 
@@ -73,7 +74,7 @@ class _Loop:
         return False
 
     def moved_before(self) -> set[Var]:
-        """The values to compute ahead. Views stay inside, where they cost nothing."""
+        """The values to compute ahead. Views and tables stay inside, where they take no memory."""
         per_step = [
             eq for eq in self.body.equations if eq.outputs and self.level[eq.outputs[0]] == PER_STEP
         ]
@@ -89,11 +90,24 @@ class _Loop:
             else FIXED
         )
         moved: set[Var] = set()
+        tables = self.tables()
         for eq in reversed(self.body.equations):
             out = eq.outputs[0] if eq.outputs else None
-            if out and self.level[out] <= highest and (eq.primitive not in VIEWS or out in moved):
+            stays = eq.primitive in VIEWS or out in tables
+            if out and self.level[out] <= highest and (not stays or out in moved):
                 moved.update([out, *(atom for atom in eq.inputs if atom in self.producers)])  # type: ignore[list-item]
         return moved
+
+    def tables(self) -> set[Atom]:
+        """Large values made element by element from far smaller ones, like a mask over pairs."""
+        found: set[Atom] = set()
+        for eq in self.body.equations:
+            if eq.primitive.pointwise or eq.primitive in VIEWS:
+                size = eq.outputs[0].type.size
+                thin = (x in found or 64 * x.type.size <= size for x in eq.inputs)
+                if size >= LARGE_TABLE and all(thin):
+                    found.add(eq.outputs[0])
+        return found
 
     def leaves_level(self, eq: Equation) -> bool:
         """Whether the result is likely to be stored: a dot's is, as is one that the loop reads."""
