@@ -14,9 +14,9 @@ from .algebra import arranged
 from .lower import unrolled_tail
 from .simplify import Rewrites, Simplifier
 
-MANY_PAIRS = 1 << 22
+MANY_PAIRS, TOO_MANY_PAIRS = 1 << 22, 1 << 28
 MOST_OPS, DEEPEST = 1024, 100
-MOST_COORDINATES = 64
+FEW_COORDINATES, MOST_COORDINATES = 8, 64
 
 
 def _is_generated(s: Simplifier, x: Array) -> bool:
@@ -62,6 +62,8 @@ def _by_coordinates(fold: Reduction, s: Simplifier, x: Array, *, axes: Shape) ->
     if not short or not _is_generated(s, x):
         return None
     axis = short[0]
+    if x.shape[axis] > FEW_COORDINATES and x.size < TOO_MANY_PAIRS * x.shape[axis]:
+        return None  # so many terms spill registers, which only saving memory is worth
     parts = [_coordinate(s, x, axis, position, {}) for position in range(x.shape[axis])]
     rest = [a - (a > axis) for a in axes if a != axis]
     if axis in axes:

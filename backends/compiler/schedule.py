@@ -44,7 +44,7 @@ MOST_CANDIDATES = 3
 DOUBT, SURE_SECONDS = 0.15, 30e-6
 APART = 2  # a dot that sums over this many times its result's size is not part of a chain
 ON_CHIP = 128
-SMALL = 4096  # bytes
+SMALL, LARGE_TABLE = 4096, 1 << 24  # bytes
 
 
 @dataclass(eq=False)
@@ -331,11 +331,18 @@ class _Scheduler:
         # Estimates of long kernels are off by more than a launch. And a new axis, which the rest of
         # the kernel does not vary along, can make it all repeat.
         at_stake = region.seconds if widens else min(region.seconds, own.seconds)
+        if not region.dots and any(self.is_table(region, var) for var in read):
+            at_stake = 0  # memory that grows with the square of the operands is the greater risk
         # A short kernel costs next to nothing beside the longest chain, or beside a matmul.
         has_dot = region.dots or (item.eq is not None and item.eq.primitive is dot_p)
         beside = has_dot and item.folded and region.written.keys().isdisjoint(read)
         hidden = bool(beside or (own.background and not region.background))
         return DOUBT * max(at_stake - SURE_SECONDS, 0) + hidden * self.target.hidden_seconds
+
+    def is_table(self, region: _Region, var: Var) -> bool:
+        """Whether the region makes `var`, a large value, from far smaller ones."""
+        others = sum(x.type.nbytes for x in region.accesses if x not in region.written)
+        return var in region.written and var.type.nbytes >= max(8 * others, LARGE_TABLE)
 
     def start_of(self, region: _Region, read: Sequence[Var]) -> float:
         """When `region` could start if it also read these."""

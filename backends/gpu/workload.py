@@ -25,7 +25,7 @@ from genesis_fn.primitives.core.dtypes import HALVES
 from .layouts import LaidOut
 
 Groups = tuple[int, ...]
-HELD_ROW, SHORT_INNER = 4096, 64
+HELD_ROW, SHORT_INNER, FEW_OPERANDS = 4096, 64, 8
 ASSUMED_ITERATIONS = 64  # of a `while`
 
 
@@ -126,6 +126,20 @@ def _masks(nodes: Iterable[Node]) -> list[Node]:
     return found
 
 
+def _sides_of_table(nodes: Sequence[Node]) -> list[frozenset[Node]]:
+    """The axes of the rows' and of the columns' operands, where each element needs many of both.
+
+    A tile that has both sides loads them once, and not once for each element.
+    """
+    folded = {axis for node in nodes if node.op in FOLDS for axis in node.attr.axes}
+    loads: Counter[frozenset[Node]] = Counter()
+    for node in nodes:
+        if node.op == "load":
+            loads[node.axes - folded] += _size(node.axes & folded)
+    many = [axes for axes, count in loads.items() if count > FEW_OPERANDS]
+    return [a for a in many if any(min(_size(a - b), _size(b - a)) > TINY for b in many)]
+
+
 def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
     """The groups, and the axes within each, from the outermost in memory to the innermost."""
     accesses, dots = _accesses(nodes), sum(node.op == "dot" for node in nodes)
@@ -151,6 +165,9 @@ def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
     if len(contiguous - {None}) > 1 and not dots:
         for axis in filter(None, contiguous):
             roles[axis].append(axis)
+    for side in () if dots else _sides_of_table(nodes):
+        for axis in side:
+            roles[axis].append(side)
     grouped: dict[Any, list[Node]] = defaultdict(list)
     for axis in ordered(roles):
         if not axis.sequential:

@@ -79,6 +79,36 @@ def test_pairwise_sums_take_memory_linear_in_the_points(f, width):
     assert explain(with_gradients(f), points, points).peak_bytes <= 32 * 4 * points.size
 
 
+@pytest.mark.parametrize("f", PAIRWISE)
+def test_pairwise_sums_in_a_loop_take_memory_linear_in_the_points(f):
+    def descend(x, y):
+        return lax.fori_loop(0, 5, lambda _, x: x - gf.grad(lambda x: f(x, y).sum())(x), x)
+
+    points = shaped(500_000, 3)
+    assert explain(descend, points, points).peak_bytes <= 32 * 4 * points.size
+
+
+def test_a_mask_over_pairs_is_not_stored_for_a_loop(device):
+    def descend(x):
+        return lax.fori_loop(0, 2, lambda _, x: x - 1e-4 * gf.grad(within_one_set)(x, x), x)
+
+    x = normal(np.random.default_rng(0), 2050, 3)
+    assert gf.jit(descend).explain(shaped(20_000, 3)).peak_bytes < 20_000**2 / 4
+    assert_compiles_right(descend, x)
+
+
+@pytest.mark.parametrize("width", [9, 50, 96])
+def test_a_table_of_distances_is_cut_by_rows_and_columns(width, device):
+    def similarities(x, y):
+        return jnp.exp(-squared_distances(x, y) / width)
+
+    for n in (5003, 30_000):
+        (kernel,) = explain(similarities, shaped(n, width), shaped(n, width)).kernels
+        assert kernel.tiling.count(f"/{n}") == 2
+    rng = np.random.default_rng(0)
+    assert_compiles_right(with_gradients(similarities), *(normal(rng, n, width) for n in (70, 45)))
+
+
 @pytest.mark.parametrize(("f", "width"), [(potentials, 3), (nearest_distance, 16)])
 def test_500_000_points_run(f, width, gpu):
     x, y = normal(np.random.default_rng(0), 2, 500_000, width)
