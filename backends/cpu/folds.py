@@ -22,6 +22,7 @@ LONGEST_BLAS_SUM = 4096  # beyond it, NumPy's pairwise sum is as fast and rounds
 SUM_BLOCK = 1024
 BLAS_LANES = 16  # a dot of two vectors keeps at least this many running totals
 MOST_UNROLLED = SHORTEST_VECDOT = 16
+SHORT_RUN = 128
 SMALLEST_MATMUL = 48  # multiplications; below it, a BLAS call for each of a batch is too dear
 
 
@@ -46,8 +47,24 @@ def fold(block: Block, combine: Primitive, out: View, x: View, axes: Sequence[in
         return writer.copy(out, total)
     if combine is ew.add_p and x.dtype in INEXACT and len(x.shape) > 1:
         return _float_sum(block, out, x, folded)
+    if len(folded) == 1 and 0 < folded[0] < len(x.shape) - 1 and x.shape[-1] < SHORT_RUN:
+        halves = coalesced([x.part(folded[0], 0, count // 2)])[0]
+        if out.size >= 512 and len(halves.shape) < len(x.shape):
+            return _by_halves(block, combine, out, x, folded[0])
     dtype = writer.refer(x.dtype, "dtype") if x.dtype.kind in "biu" else "None"
     return writer.call(f"{writer.refer(ufunc)}.reduce", x, str(tuple(folded)), dtype, out)
+
+
+def _by_halves(block: Block, combine: Primitive, out: View, x: View, axis: int) -> None:
+    """Fold half of a middle axis onto the other half, which NumPy does in long runs."""
+    half, odd = divmod(x.shape[axis], 2)
+    low, high = x.part(axis, 0, half), x.part(axis, half, half)
+    folded = block.temporary(low.type)
+    block.writer.apply(combine.forward, folded, low, high)
+    if odd:
+        first = folded.part(axis, 0, 1)
+        block.writer.apply(combine.forward, first, first, x.part(axis, 2 * half, 1))
+    fold(block, combine, out, folded, [axis])
 
 
 def _float_sum(block: Block, out: View, x: View, axes: Sequence[int]) -> None:
