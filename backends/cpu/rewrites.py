@@ -21,6 +21,10 @@ from genesis_fn.primitives import reduce, shape
 from genesis_fn.primitives.core import Array, DType, Primitive, Program, Shape, dtypes
 from genesis_fn.primitives.core.dtypes import BOOL, FLOAT32, FLOAT64, HALVES
 from genesis_fn.primitives.dot import dot, dot_p
+from genesis_fn.primitives.linalg.family import MatrixOp
+from genesis_fn.primitives.linalg.lu import lu_p
+from genesis_fn.primitives.linalg.matrices import UNROLLED
+from genesis_fn.primitives.linalg.triangular import cholesky_p, triangular_solve_p
 from genesis_fn.primitives.random import threefry_p
 from genesis_fn.primitives.softmax import log_softmax_p, softmax_p
 from genesis_fn.primitives.windows import overlap_add_p
@@ -116,9 +120,18 @@ def _threefry(s: Simplifier, *args: Array) -> Any:
     return threefry_p.expand(*args) if args[-1].size >= LARGE else None
 
 
+def _across_the_stack(op: MatrixOp, s: Simplifier, *args: Array, **params: Any) -> Any:
+    """For small matrices, NumPy ops over the whole stack beat a call of LAPACK for each."""
+    count, n = math.prod(args[0].shape[:-2]), max(args[0].shape[-2:])
+    many = count >= 2 * n if n <= UNROLLED else n <= 2 * UNROLLED and count >= 32 * n
+    assert op.expand is not None
+    return op.expand(*args, **params) if many else None
+
+
 _REDUCTIONS = (reduce.reduce_sum_p, reduce.reduce_prod_p, reduce.reduce_max_p, reduce.reduce_min_p)
 FOR_NUMPY: Rewrites = combined(
     {p: [partial(_widened, p)] for p in (*_REDUCTIONS, overlap_add_p)},
+    {op: [partial(_across_the_stack, op)] for op in (lu_p, cholesky_p, triangular_solve_p)},
     {
         dot_p: [_dot_in_one_dtype],
         reduce.reduce_sum_p: [_sum_of_negated, _sum_of_product],

@@ -22,7 +22,7 @@ from ..core import (
     expect,
 )
 from ..shape import iota, move_axis, reshape, with_batch, zeros
-from .matrices import identity
+from .matrices import UNROLLED, identity
 
 LAPACK_DTYPES = dtypes.INEXACT - dtypes.HALVES
 
@@ -116,7 +116,7 @@ class MatrixOp(Primitive):
     def _forward(self, *args: NumpyArray, **params: Any) -> Sequence[NumpyArray]:
         batch, n = args[0].shape[:-2], max(args[0].shape[-2:])
         # For many small matrices, NumPy ops over the whole stack beat a call for each.
-        many = not self.stacked and n <= 8 and math.prod(batch) > 100 * n
+        many = not self.stacked and n <= UNROLLED and math.prod(batch) > 50 * n
         if many or not args[-1].size:
             arrays = [HostArray(x, ArrayType(x.shape, x.dtype), HostArray.host) for x in args]
             with EAGER.resumed(HostArray.host):

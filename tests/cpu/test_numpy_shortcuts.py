@@ -185,3 +185,30 @@ def test_blas_uses_its_threads_only_for_long_calls(n, threads):
     gf.jit(f)(jnp.eye(2))  # SciPy's own BLAS is loaded before the limit is set
     with threadpool_limits(2, "blas"):
         assert gf.jit(f)(jnp.eye(n))[0] == threads
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
+@pytest.mark.parametrize("shape", [(50, 20, 20), (40, 33, 17), (70, 7, 16), (9, 4, 61, 30)])
+def test_a_middle_axis_is_folded_by_halves(shape, dtype):
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype(dtype)
+    if dtype == "float32":
+        x[::3, ..., -1, 2] = np.nan  # in the row that an odd length leaves over
+    extremes = gf.jit(lambda x: (x.max(-2), x.min(-2)))
+    with gf.default_device("cpu"):
+        np.testing.assert_array_equal(extremes(x), (x.max(-2), x.min(-2)))
+        assert ".reduce(" not in extremes.explain(x).source
+
+
+@pytest.mark.parametrize(("count", "n"), [(8, 2), (30, 4), (200, 6)])
+def test_a_stack_of_small_matrices_gives_what_each_does_alone(count, n):
+    def results(a):
+        return jnp.linalg.cholesky(a), jnp.linalg.solve(a, a[::-1]), *jnp.linalg.slogdet(a)
+
+    a = np.random.default_rng(0).standard_normal((count, n, n))
+    a = a @ a.mT + np.eye(n)
+    a[1:3, -1, -1] = -1, np.nan
+    with gf.default_device("cpu"):
+        stacked = gf.jit(gf.vmap(results))
+        for got, wanted in zip(stacked(a), zip(*map(results, jnp.asarray(a)))):
+            np.testing.assert_allclose(got, np.stack(wanted), rtol=1e-10, atol=1e-12)
+        assert not any("cholesky" in kernel.ops for kernel in stacked.explain(a).kernels)
