@@ -125,10 +125,12 @@ def vmap(
         inputs = take_apart("vmap", chosen, fun)
         for leaf, axis in enumerate(axis for axis in axes if axis is not None):
             x = inputs.arrays[leaf]
-            if not isinstance(axis, int) or not -x.ndim <= axis < x.ndim:
-                expected = f"in_axes to give an axis of {inputs.label(leaf)}, which is {x.type}"
+            ndim = x.ndim - inputs.hidden_axes(leaf)
+            if not isinstance(axis, int) or not -ndim <= axis < ndim:
+                kind = x.type if ndim == x.ndim else f"keys of shape {x.shape[:ndim]}"
+                expected = f"in_axes to give an axis of {inputs.label(leaf)}, which is {kind}"
                 raise error(ValueError, "vmap", expected, repr(axis))
-            inputs.arrays[leaf] = move_axis(x, axis % x.ndim, 0)
+            inputs.arrays[leaf] = move_axis(x, axis % ndim, 0)
         size = _batch_size(inputs, axis_size)
 
         def with_shared(*slices: Any, **named: Any) -> Any:
@@ -153,7 +155,8 @@ def vmap(
             y = results[leaf]
             if axis is not None:
                 y = y if batched[leaf] else add_batch(y, size)
-                results[leaf] = move_axis(y, 0, canonical_axis("vmap's out_axes", axis, y.ndim))
+                ndim = y.ndim - (axis and flat.result.hidden_axes(leaf))
+                results[leaf] = move_axis(y, 0, canonical_axis("vmap's out_axes", axis, ndim))
             elif batched[leaf]:
                 expected = f"an unmapped {flat.result.label(leaf)}, as its out_axes is None"
                 raise error(ValueError, "vmap", expected, "one that differs between slices")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import optree
 
 from genesis_fn.primitives.core import Array, ArrayType, Tracer, error, unwrap, wrap
+from genesis_fn.primitives.core.dtypes import UINT32
 
 NAMESPACE = "genesis_fn"
 Structure: TypeAlias = optree.PyTreeSpec
@@ -81,6 +82,13 @@ class Flat(NamedTuple):
 
     def label(self, leaf: int) -> Label:
         return Label(self.root, self.structure, leaf, self.positions)
+
+    def hidden_axes(self, leaf: int) -> int:
+        """How many of a leaf's last axes its users do not see: a typed key hides its two words."""
+        if self.arrays[leaf].dtype != UINT32:
+            return 0
+        path = self.structure.accessors()[leaf]
+        return getattr(path[-1].type, "hidden_axes", 0) if path else 0
 
     def rebuild(self, arrays: Iterable[Array]) -> Any:
         """The same tree, weak where this one was, around other arrays."""

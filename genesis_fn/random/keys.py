@@ -45,6 +45,7 @@ class KeyArray:
 
     __slots__ = ("data",)
     dtype = KeyType()
+    hidden_axes = 1  # which `vmap` does not count
 
     def __init__(self, data: Array) -> None:
         self.data = data
