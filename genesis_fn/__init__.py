@@ -39,8 +39,6 @@ _INSTEAD = {
         "run a process for each device, with distributed.spmd(f, axis_name)",
     ),
     "enable_x64": "give the inputs dtype=float64, which they keep",
-    "custom_gradient": "use custom_vjp",
-    "closure_convert": "pass the values to differentiate as arguments",
 }
 
 

@@ -7,7 +7,7 @@ else the function and its rule are staged, and what they close over becomes oper
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property, partial, reduce, update_wrapper
+from functools import cache, cached_property, partial, reduce, update_wrapper, wraps
 from inspect import Signature, signature
 from types import MethodType
 from typing import Any, NamedTuple
@@ -128,6 +128,7 @@ def _joined(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
 
 class _Custom:
     _primitive: Primitive
+    linear = 0  # see `CustomRule`
 
     def __init__(
         self,
@@ -193,7 +194,7 @@ class _Custom:
         return call.result.rebuild(results)
 
     def _bind_directly(self, trace: Tape | DualTrace, call: _Call, primal: FlatFunction) -> Any:
-        rule = CustomRule(self._name, call, partial(self._run_rule, call))
+        rule = CustomRule(self._name, call, partial(self._run_rule, call), self.linear)
         top = state.trace
         try:
             params = {"program": primal, "rule": rule, "closed": (0, 0)}
@@ -237,12 +238,13 @@ class _Custom:
                     closed_over = _joined(closed_over, rule.closure.captured)
                 where = _positions(closed_over)
                 key: Hashable = rule.key, *(where[id(x)] for x in rule.closure.captured)
-                return CustomRule(self._name, key, _on_operands(rule, closed_over)), closed_over
+                function = _on_operands(rule, closed_over)
+                return CustomRule(self._name, key, function, self.linear), closed_over
         closed_over = _joined(own, _staging.closed_over or [])
         later = cache(lambda: _on_operands(staged(closed_over), closed_over))
         tracers = (id(x) for x in closed_over if isinstance(x, Tracer))
         key = self, call.inputs.structure, call.inputs.weak, *map(_identity, call.static), *tracers
-        return CustomRule(self._name, key, lambda *args: later()(*args)), closed_over
+        return CustomRule(self._name, key, lambda *args: later()(*args), self.linear), closed_over
 
 
 def _expect_dense_zeros(op: str, symbolic_zeros: bool) -> None:
@@ -372,6 +374,26 @@ class custom_vjp(_Custom):
         key = structure_key(closure.program), structure_key(program), given
         backward = partial(_run_backward, program, given)
         return _StagedRule(closure, key, partial(_with_backward, count, backward))
+
+
+def custom_gradient(fun: Callable[..., Any]) -> custom_vjp:
+    """A `custom_vjp` from one function that returns `(result, backward)`.
+
+    `backward(cotangent)` gives a tuple of the arguments' cotangents, or just the one.
+    """
+
+    def forward(*args: Any) -> tuple[Any, Any]:
+        result, backward = fun(*args)
+        return result, (backward, len(args))
+
+    def pull(saved: Any, cotangent: Any) -> Any:
+        pulled = saved[0](cotangent)
+        wrapped = isinstance(pulled, tuple) and len(pulled) == 1
+        return pulled if saved[1] > 1 or wrapped else (pulled,)
+
+    function = custom_vjp(wraps(fun, updated=())(lambda *args: fun(*args)[0]))
+    function.defvjp(forward, pull)
+    return function
 
 
 def _run_backward(

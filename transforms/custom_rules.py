@@ -26,15 +26,21 @@ CLOSURE_HINT = "a value that the function closes over; pass it as an argument"
 
 
 class CustomRule:
-    """A rule as an op's param. Rules with equal keys compute the same."""
+    """A rule as an op's param. Rules with equal keys compute the same.
 
-    __slots__ = ("_hash", "function", "key", "name")
+    The op is promised to be linear in its last `linear` operands together, whatever its program is.
+    """
 
-    def __init__(self, name: str, key: Hashable, function: Callable[..., Any]) -> None:
+    __slots__ = ("_hash", "function", "key", "linear", "name")
+
+    def __init__(
+        self, name: str, key: Hashable, function: Callable[..., Any], linear: int = 0
+    ) -> None:
         self.name, self.key, self.function, self._hash = name, key, function, hash(key)
+        self.linear = linear
 
     def changed(self, how: Hashable, function: Callable[..., Any]) -> "CustomRule":
-        return CustomRule(self.name, (how, self), function)
+        return CustomRule(self.name, (how, self), function, self.linear)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CustomRule) and self.key == other.key

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -44,6 +44,7 @@ from .pytrees import (
     take_apart,
     with_arguments,
 )
+from .stages import Lowered
 
 MOST_SIGNATURES = 256  # kept for one function; the oldest go first
 STREAK = 20
@@ -326,11 +327,27 @@ class Jitted:
             cache[key] = value
 
     @user_facing
-    def explain(self, *args: Any, **kwargs: Any) -> Any:
-        """The kernels that this call would run, with their source. Print it."""
+    def lower(self, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace now. An argument may be a `ShapeDtypeStruct`; `.compile()` compiles the result."""
         traced, operands = self.trace(*args, **kwargs)
         device = placement([x for x in operands if isinstance(x, Concrete)])
-        return executable(traced.program, device, traced.donated, self._name).explain()
+        positions = [n for n in range(len(args)) if not self._static.has(n, len(args))]
+        static = [None if n in positions else x for n, x in enumerate(args)]
+        named = {name: value for name, value in kwargs.items() if name in self._static.names}
+
+        def with_static(*dynamic: Any, **more: Any) -> Any:
+            if len(dynamic) != len(positions):
+                expected = f"the {len(positions)} positional arguments that are not static"
+                raise error(TypeError, self._name, expected, len(dynamic))
+            return with_arguments(self, positions, static, named)(*dynamic, **more)
+
+        build = partial(executable, traced.program, device, traced.donated, self._name)
+        return Lowered(traced.program, with_static if self._has_static else self, build)
+
+    @user_facing
+    def explain(self, *args: Any, **kwargs: Any) -> Any:
+        """The kernels that this call would run, with their source. Print it."""
+        return self.lower(*args, **kwargs).compile().explain()
 
     def clear_cache(self) -> None:
         self._traced.clear()

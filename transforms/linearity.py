@@ -1,8 +1,9 @@
 """Telling whether a function is linear, which it must be for its VJP to be its transpose."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import Flag
 from functools import partial, reduce
+from itertools import repeat
 from operator import or_
 from typing import Any
 
@@ -76,7 +77,7 @@ def _of_loop(terms: list[Terms], body: Program, consts: int, **params: Any) -> l
 
 def _of_op(
     primitive: Primitive, args: Sequence[Any], terms: list[Terms], params: Params
-) -> list[Terms]:
+) -> Iterable[Terms]:
     if primitive in (scan_p, while_p):
         return _of_loop(terms, **params)
     if primitive is barrier_p:
@@ -88,7 +89,11 @@ def _of_op(
     inexact = [t for t, x in zip(terms, args) if x.type.dtype in INEXACT]
     steered = len(varying) > sum(map(_varies, inexact))  # by an index or a condition
     adds = primitive is scatter_p and params["combine"] in ("add", "set")
-    if steered:
+    if promised := getattr(params.get("rule"), "linear", 0):
+        result = (
+            Terms.NONLINEAR if any(map(_varies, terms[:-promised])) else _sum(terms[-promised:])
+        )
+    elif steered:
         result = Terms.NONLINEAR
     elif primitive.linear is True or adds or primitive is borrow_p:
         result = _sum(inexact or terms)
@@ -107,7 +112,7 @@ def _of_op(
         result = Terms.NONLINEAR if primitive.pointwise else _sum(varying) | Terms.UNKNOWN
     else:
         result = Terms.CONSTANT
-    return [result] * (len(primitive.result_types(args, params)) if primitive.multiple else 1)
+    return repeat(result)
 
 
 class LinearTape(Tape):

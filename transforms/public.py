@@ -14,10 +14,11 @@ from .batching import vmap
 from .callbacks import pure_callback
 from .checkpoint import checkpoint
 from .closures import forget_programs
-from .custom import custom_jvp, custom_vjp
+from .custom import custom_gradient, custom_jvp, custom_vjp
 from .jacobians import hessian, jacfwd, jacrev
 from .jit import Jitted, ShapeDtypeStruct, eval_shape, jit, make_program
 from .linearize import linear_transpose, linearize
+from .tracing import closure_convert, ensure_compile_time_eval
 
 make_jaxpr, remat, jacobian = make_program, checkpoint, jacrev
 
@@ -42,6 +43,10 @@ def named_scope(name: str) -> Iterator[None]:
     yield
 
 
+def effects_barrier() -> None:
+    """Wait for callbacks and prints. A call runs its own before it returns, so none is pending."""
+
+
 def clear_caches() -> None:
     """Forget every traced program, so that each function is traced again on its next call."""
     forget_programs()
@@ -55,8 +60,12 @@ __all__ = [
     "autocast",
     "checkpoint",
     "clear_caches",
+    "closure_convert",
+    "custom_gradient",
     "custom_jvp",
     "custom_vjp",
+    "effects_barrier",
+    "ensure_compile_time_eval",
     "eval_shape",
     "grad",
     "hessian",
