@@ -65,6 +65,7 @@ from genesis_fn.transforms.control import (
     switch,
     while_loop,
 )
+from genesis_fn.transforms.implicit import custom_linear_solve, custom_root
 
 from .contraction import Precision, PrecisionLike, batch_matmul, dot, dot_general
 from .convolution import (
@@ -209,6 +210,8 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "custom_linear_solve",
+    "custom_root",
     "digamma",
     "div",
     "dot",

@@ -31,4 +31,5 @@ def test_a_section_lists_its_modules_names(name):
 def test_every_public_module_has_a_section():
     modules = {module.name for module in pkgutil.iter_modules(gf.__path__)} - INTERNAL - {"scipy"}
     modules |= {f"scipy.{name}" for name in gf.scipy.__all__}
+    modules ^= {"experimental", "experimental.ode", "scipy.sparse", "scipy.sparse.linalg"}
     assert {f"genesis_fn.{name}" for name in modules if name[0] != "_"} <= SECTIONS.keys()

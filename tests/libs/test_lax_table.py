@@ -211,6 +211,7 @@ COLLECTIVES = (
 )
 TYPES = ["ConvDimensionNumbers", "PrecisionLike"]
 CONTROL_FLOW = ["associative_scan", "cond", "fori_loop", "map", "scan", "switch", "while_loop"]
+CONTROL_FLOW += ["custom_linear_solve", "custom_root"]
 
 
 @pytest.mark.parametrize("case", LAX, ids=str)
