@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .core import Array, ArrayType, DType, NumpyArray, Primitive, dtypes, expect, state
 from .elementwise import cast
 from .reduce import float_sum
 
 Labels = tuple[int, ...]
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
-_SUM_BLOCK, _WORTH_BLAS = 4096, 1024
+_SHORT_SUM, _SUM_BLOCK, _WORTH_BLAS = 256, 4096, 1024
 
 
 class Spec(NamedTuple):
@@ -99,6 +101,8 @@ def _matmul(x: NumpyArray, y: NumpyArray) -> Any:
     if x.dtype not in dtypes.INEXACT:
         return exact_matmul(x, y)
     length = x.shape[-1]
+    if length > _SHORT_SUM and x.shape[-2] == y.shape[-1] == 1:  # else they are added one by one
+        x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
     if length <= 2 * _SUM_BLOCK or 1 not in (x.shape[-2], y.shape[-1]):
         return x @ y
     count, whole = length // _SUM_BLOCK, length - length % _SUM_BLOCK

@@ -84,7 +84,9 @@ def _float_sum(block: Block, out: View, x: View, axes: Sequence[int]) -> None:
         return _in_blocks(block, add_up, [(rows, len(others))], out, SUM_BLOCK)
     if length <= LONGEST_BLAS_SUM and x.dtype.kind == "f" and _suits_blas(rows):
         ones = block.writer.constant(np.ones(length, x.dtype))
-        return block.writer.call(np.matmul, rows, ones, out)
+        # BLAS keeps more running totals for two vectors than for each row of a matrix.
+        by_rows = length > SUM_BLOCK and rows.strides[-1] == x.dtype.itemsize
+        return block.writer.call(np.vecdot if by_rows else np.matmul, rows, ones, out)
     return block.writer.call(f"{block.writer.refer(np.add)}.reduce", x, str(axis), "None", out)
 
 

@@ -268,6 +268,14 @@ def test_long_sums_round_little(transform, shape, axes):
     np.testing.assert_allclose(totals, x.size / totals.size * 0.1, rtol=2e-5)
 
 
+@pytest.mark.parametrize("transform", [gf.jit, lambda f: f])
+def test_sums_of_a_few_thousand_equal_terms_round_little(transform):
+    x = jnp.asarray(np.full((3, 4000), 1.46, np.float32))
+    np.testing.assert_allclose(transform(lambda x: x.sum(1))(x), 5840, rtol=2e-6)
+    product = transform(lambda x: x[0] @ jnp.broadcast_to(x[0, 0], 4000))(x)
+    np.testing.assert_allclose(product, 5840 * 1.46, rtol=2e-6)
+
+
 def test_select_keeps_every_bit():
     special = np.array([np.nan, -0.0, np.inf, 1e-45], np.float32)
     x, y, c = np.tile(special, 300), np.tile(special[::-1], 300), np.arange(1200) % 3 == 0
