@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import optree
 
 from genesis_fn.primitives.core import error
-from genesis_fn.transforms.pytrees import NAMESPACE, flatten, leaf_paths, unflatten_sorted
+from genesis_fn.transforms.pytrees import NAMESPACE, Packed, flatten, leaf_paths, unflatten_sorted
 
 __all__ = [
     "DictKey",
@@ -50,9 +50,14 @@ _Class = TypeVar("_Class", bound=type)
 _ABSENT: Any = object()
 
 
+def _leaf_test(is_leaf: IsLeaf) -> Callable[[Any], bool]:
+    packed = functools.partial(type.__instancecheck__, Packed)  # no Python frame for each node
+    return packed if is_leaf is None else lambda node: packed(node) or is_leaf(node)
+
+
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
     """The leaves and the structure. Dicts go in the order of their keys; None has no leaves."""
-    return flatten(tree, is_leaf)
+    return flatten(tree, _leaf_test(is_leaf))
 
 
 def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
@@ -62,12 +67,12 @@ def tree_unflatten(treedef: PyTreeDef, leaves: Iterable[Any]) -> Any:
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """The leaves, depth first."""
-    return flatten(tree, is_leaf)[0]
+    return tree_flatten(tree, is_leaf)[0]
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> PyTreeDef:
     """The tree without its leaves."""
-    return flatten(tree, is_leaf)[1]
+    return tree_flatten(tree, is_leaf)[1]
 
 
 def _subtrees(structure: PyTreeDef, tree: Any) -> list[Any]:
@@ -85,7 +90,7 @@ def _subtrees(structure: PyTreeDef, tree: Any) -> list[Any]:
 
 def tree_map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """`f` applied to each leaf of `tree`, along with what the `rest` hold in the same place."""
-    leaves, structure = flatten(tree, is_leaf)
+    leaves, structure = tree_flatten(tree, is_leaf)
     others = [_subtrees(structure, other) for other in rest]
     return tree_unflatten(structure, [f(*group) for group in zip(leaves, *others)])
 
@@ -119,7 +124,7 @@ def tree_transpose(
     outer_treedef: PyTreeDef, inner_treedef: PyTreeDef | None, pytree_to_transpose: Any
 ) -> Any:
     """Turn an outer tree of inner trees inside out. Without `inner_treedef`, the first decides."""
-    leaves, structure = flatten(pytree_to_transpose)
+    leaves, structure = tree_flatten(pytree_to_transpose)
     if inner_treedef is None:
         inner_treedef = tree_structure(outer_treedef.flatten_up_to(pytree_to_transpose)[0])
     width = inner_treedef.num_leaves
@@ -132,7 +137,7 @@ def tree_transpose(
 
 def all_leaves(iterable: Iterable[Any], is_leaf: IsLeaf = None) -> bool:
     """Whether no item is a container."""
-    return optree.all_leaves(iterable, is_leaf, namespace=NAMESPACE)
+    return optree.all_leaves(iterable, _leaf_test(is_leaf), namespace=NAMESPACE)
 
 
 def treedef_children(treedef: PyTreeDef) -> list[PyTreeDef]:
@@ -230,7 +235,7 @@ def tree_flatten_with_path(
     tree: Any, is_leaf: IsLeaf = None
 ) -> tuple[list[tuple[KeyPath, Any]], PyTreeDef]:
     """`tree_flatten`, with a `(path, leaf)` pair for each leaf."""
-    leaves, structure = flatten(tree, is_leaf)
+    leaves, structure = tree_flatten(tree, is_leaf)
     paths = [tuple(map(_as_key, accessor)) for accessor in structure.accessors()]
     return list(zip(paths, leaves)), structure
 

@@ -125,7 +125,7 @@ def vmap(
         inputs = take_apart("vmap", chosen, fun)
         for leaf, axis in enumerate(axis for axis in axes if axis is not None):
             x = inputs.arrays[leaf]
-            ndim = x.ndim - inputs.hidden_axes(leaf)
+            ndim = x.ndim - inputs.is_packed(leaf)
             if not isinstance(axis, int) or not -ndim <= axis < ndim:
                 kind = x.type if ndim == x.ndim else f"keys of shape {x.shape[:ndim]}"
                 expected = f"in_axes to give an axis of {inputs.label(leaf)}, which is {kind}"
@@ -155,7 +155,7 @@ def vmap(
             y = results[leaf]
             if axis is not None:
                 y = y if batched[leaf] else add_batch(y, size)
-                ndim = y.ndim - (axis and flat.result.hidden_axes(leaf))
+                ndim = y.ndim - (axis and flat.result.is_packed(leaf))
                 results[leaf] = move_axis(y, 0, canonical_axis("vmap's out_axes", axis, ndim))
             elif batched[leaf]:
                 expected = f"an unmapped {flat.result.label(leaf)}, as its out_axes is None"

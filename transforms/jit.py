@@ -62,6 +62,10 @@ class ShapeDtypeStruct(Array):
 
     __slots__ = ()
 
+    def __new__(cls, shape: Iterable[int] = (), dtype: Any = None) -> Any:
+        packed = hasattr(dtype, "placeholder")
+        return dtype.placeholder(tuple(shape)) if packed else super().__new__(cls)
+
     def __init__(self, shape: Iterable[int], dtype: Any) -> None:
         self.type = ArrayType(tuple(shape), dtypes.as_dtype(dtype))
 

@@ -18,6 +18,15 @@ flatten: Callable[..., tuple[list[Any], Structure]] = partial(
 )
 
 
+class Packed:
+    """An array, such as one of typed keys, that is stored as another with a short last axis.
+
+    Transformations see a node around that storage. Users see a leaf, and never that axis.
+    """
+
+    __slots__ = ()
+
+
 def _with_sorted_keys(node: Any) -> Any:
     if type(node) is not dict:
         return node
@@ -83,12 +92,9 @@ class Flat(NamedTuple):
     def label(self, leaf: int) -> Label:
         return Label(self.root, self.structure, leaf, self.positions)
 
-    def hidden_axes(self, leaf: int) -> int:
-        """How many of a leaf's last axes its users do not see: a typed key hides its two words."""
-        if self.arrays[leaf].dtype != UINT32:
-            return 0
-        path = self.structure.accessors()[leaf]
-        return getattr(path[-1].type, "hidden_axes", 0) if path else 0
+    def is_packed(self, leaf: int) -> bool:
+        steps = self.structure.accessors()[leaf] if self.arrays[leaf].dtype == UINT32 else ()
+        return any(issubclass(step.type, Packed) for step in steps)
 
     def rebuild(self, arrays: Iterable[Array]) -> Any:
         """The same tree, weak where this one was, around other arrays."""

@@ -9,12 +9,14 @@ import numpy as np
 from genesis_fn import numpy as jnp
 from genesis_fn import tree
 from genesis_fn._compose import formula, fused
+from genesis_fn.numpy._arguments import overridable
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import special
 from genesis_fn.primitives.complex import complex_p
 from genesis_fn.primitives.control import barrier_p
 from genesis_fn.primitives.core import Array, ShapeError, dtypes, error, operand, unwrap, wrap
 from genesis_fn.primitives.promotion import apply, promote
+from genesis_fn.transforms.pytrees import flatten
 
 
 def rsqrt(x: Any) -> Array:
@@ -135,6 +137,7 @@ def select_n(which: Any, *cases: Any) -> Array:
     return result
 
 
+@overridable
 def select(pred: Any, on_true: Any, on_false: Any) -> Array:
     """`where`, for cases of one shape."""
     return select_n(pred, on_false, on_true)
@@ -154,7 +157,7 @@ def stop_gradient(x: Any) -> Any:
 
 def optimization_barrier(operand: Any, /) -> Any:
     """The same tree of values, which the compiler neither fuses nor merges with what made them."""
-    leaves, structure = tree.flatten(operand)
+    leaves, structure = flatten(operand)
     given = [unwrap(leaf, "optimization_barrier") for leaf in leaves]
     passed = barrier_p.bind_all(*(array for array, _ in given))
     return tree.unflatten(structure, [wrap(x, weak) for x, (_, weak) in zip(passed, given)])

@@ -6,11 +6,13 @@ from typing import Any
 
 from genesis_fn import numpy as jnp
 from genesis_fn._compose import integers
+from genesis_fn.numpy._arguments import overridable
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import shape as moves
 from genesis_fn.primitives.core import Array, ShapeError, canonical_axis, dtypes, error
 
 
+@overridable
 def broadcast(operand: Any, sizes: Sequence[int]) -> Array:
     """Repeat along new leading axes."""
     return jnp.broadcast_to(operand, integers(sizes) + jnp.shape(operand))

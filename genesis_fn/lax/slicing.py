@@ -5,6 +5,7 @@ from typing import Any
 
 from genesis_fn import numpy as jnp
 from genesis_fn._compose import integers
+from genesis_fn.numpy._arguments import overridable
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import indexing
 from genesis_fn.primitives.core import Array, Shape, ShapeError, canonical_axis, dtypes, error
@@ -42,6 +43,7 @@ def _without(x: Array, axis: int) -> Array:
     return reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
 
 
+@overridable
 def slice_in_dim(
     operand: Any, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
 ) -> Array:
@@ -54,6 +56,7 @@ def slice_in_dim(
     return slice(x, starts, replaced(x.shape, axis, limit), steps)
 
 
+@overridable
 def index_in_dim(operand: Any, index: int, axis: int = 0, keepdims: bool = True) -> Array:
     """The elements at one static position along an axis."""
     x, axis = _along("index_in_dim", operand, axis)
@@ -86,6 +89,7 @@ def _starts(op: str, x: Array, given: Any, sizes: Shape, from_end: Any) -> list[
     return result
 
 
+@overridable
 def dynamic_slice(
     operand: Any,
     start_indices: Any,
@@ -99,6 +103,7 @@ def dynamic_slice(
     return indexing.dynamic_slice(x, starts, sizes[: len(starts)])
 
 
+@overridable
 def dynamic_update_slice(
     operand: Any, update: Any, start_indices: Any, *, allow_negative_indices: Any = True
 ) -> Array:
@@ -109,6 +114,7 @@ def dynamic_update_slice(
     return indexing.dynamic_update_slice(x, update, starts)
 
 
+@overridable
 def dynamic_slice_in_dim(
     operand: Any,
     start_index: Any,
@@ -123,6 +129,7 @@ def dynamic_slice_in_dim(
     return dynamic_slice(x, starts, sizes, allow_negative_indices=allow_negative_indices)
 
 
+@overridable
 def dynamic_index_in_dim(
     operand: Any,
     index: Any,
@@ -137,6 +144,7 @@ def dynamic_index_in_dim(
     return row if keepdims else _without(row, axis)
 
 
+@overridable
 def dynamic_update_slice_in_dim(
     operand: Any, update: Any, start_index: Any, axis: int, *, allow_negative_indices: bool = True
 ) -> Array:
@@ -146,6 +154,7 @@ def dynamic_update_slice_in_dim(
     return dynamic_update_slice(x, update, starts, allow_negative_indices=allow_negative_indices)
 
 
+@overridable
 def dynamic_update_index_in_dim(
     operand: Any, update: Any, index: Any, axis: int, *, allow_negative_indices: bool = True
 ) -> Array:

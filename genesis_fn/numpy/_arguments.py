@@ -55,7 +55,9 @@ def overridable(function: Callable[_Rest, _Result]) -> Callable[_Rest, _Result]:
         try:
             return function(*args, **kwargs)
         except TypeError:
-            found = [x for x in leaves(args) if hasattr(x, "__genesis_function__")]
+            found = [
+                x for x in leaves((*args, *kwargs.values())) if hasattr(x, "__genesis_function__")
+            ]
             if not found:
                 raise
         return found[0].__genesis_function__(function, args, kwargs)

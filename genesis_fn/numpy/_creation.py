@@ -144,6 +144,7 @@ def asarray(
     return result
 
 
+@overridable
 def array(
     object: Any,
     dtype: DTypeLike | None = None,
@@ -158,6 +159,7 @@ def array(
     return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
 
 
+@overridable
 def copy(a: ArrayLike, order: str | None = None) -> Array:
     """An equal array that survives if `a` is donated or deleted."""
     return asarray(a, order=order, copy=True)
@@ -208,6 +210,7 @@ def full(
     return _on(device, make)
 
 
+@overridable
 def zeros(shape: Any, dtype: DTypeLike | None = None, *, device: _Place = None) -> Array:
     """An array of zeros, float32 by default."""
     return full(shape, 0, as_dtype(dtype), device=device)
@@ -234,6 +237,7 @@ def full_like(
     return wrap(result, weak and dtype is None)
 
 
+@overridable
 def zeros_like(
     a: ArrayLike, dtype: DTypeLike | None = None, shape: Any = None, *, device: _Place = None
 ) -> Array:

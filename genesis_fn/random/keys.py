@@ -22,10 +22,26 @@ from genesis_fn.primitives.core import (
 )
 from genesis_fn.primitives.core.dtypes import INT64, UINT32, UINT64
 from genesis_fn.primitives.random import threefry_p
-from genesis_fn.primitives.shape import concatenate, full, iota, reshape, slice_axis, transpose
+from genesis_fn.primitives.shape import concatenate, full, iota, reshape, slice_axis
+from genesis_fn.transforms.jit import ShapeDtypeStruct
+from genesis_fn.transforms.pytrees import Packed
 from genesis_fn.tree_util import GetAttrKey, register_pytree_with_keys, tree_map
 
 IMPLEMENTATION = "threefry2x32"
+
+
+def _for_each_word(function: Any, args: Any, kwargs: Any) -> Any:
+    """Lets `numpy.stack`, `where`, `zeros` and the like move and make keys."""
+
+    def moved(word: int) -> Any:
+        def pick(x: Any) -> Any:
+            if isinstance(x, KeyArray):
+                return x.data[..., word]
+            return UINT32 if isinstance(x, KeyType) else x
+
+        return function(*tree_map(pick, args), **tree_map(pick, kwargs))
+
+    return tree_map(lambda *words: wrap_key_data(_joined(words, typed=False)), moved(0), moved(1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,17 +51,24 @@ class KeyType:
     name = "key<fry>"
     itemsize = 8
     type = prng_key
+    __genesis_function__ = staticmethod(_for_each_word)
+
+    def placeholder(self, shape: Shape) -> "KeyArray":
+        """What `ShapeDtypeStruct` gives for this dtype."""
+        return KeyArray(ShapeDtypeStruct((*shape, 2), UINT32))
 
     def __repr__(self) -> str:
         return self.name
 
 
-class KeyArray:
-    """An array of keys. It is a pytree whose one leaf, `data`, has a last axis of two uint32s."""
+class KeyArray(Packed):
+    """An array of keys. Its `data` has a last axis of two uint32s."""
 
     __slots__ = ("data",)
     dtype = KeyType()
-    hidden_axes = 1  # which `vmap` does not count
+    __genesis_function__ = staticmethod(_for_each_word)
+    copy, repeat, take = jnp.copy, jnp.repeat, jnp.take
+    squeeze, swapaxes = jnp.squeeze, jnp.swapaxes
 
     def __init__(self, data: Array) -> None:
         self.data = data
@@ -63,8 +86,15 @@ class KeyArray:
         return math.prod(self.shape)
 
     @property
-    def T(self) -> "KeyArray":
-        return KeyArray(transpose(self.data, (*reversed(range(self.ndim)), self.ndim)))
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    @property
+    def T(self) -> Any:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Any:
+        return jnp.transpose(self, axes[0] if len(axes) == 1 else axes or None)  # type: ignore[arg-type]
 
     def reshape(self, *shape: Any) -> "KeyArray":
         return KeyArray(
@@ -85,21 +115,8 @@ class KeyArray:
         self.data.block_until_ready()
         return self
 
-    def __genesis_function__(self, function: Any, args: Any, kwargs: Any) -> Any:
-        """Lets `numpy.stack`, `where`, `reshape` and the like move keys: once for each word."""
-
-        def moved(word: int) -> Any:
-            def pick(x: Any) -> Any:
-                return x.data[..., word] if isinstance(x, KeyArray) else x
-
-            return function(
-                *tree_map(pick, args, is_leaf=lambda x: isinstance(x, KeyArray)), **kwargs
-            )
-
-        def joined(*words: Array) -> Any:
-            return wrap_key_data(_joined(words, typed=False))
-
-        return tree_map(joined, moved(0), moved(1))
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise error(TypeError, "np.asarray", "numbers, which random.key_data gives", "typed keys")
 
     def __len__(self) -> int:
         if not self.shape:

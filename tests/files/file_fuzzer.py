@@ -79,6 +79,7 @@ def opened(path, is_program):
     """What a user would get, in a form that can be compared."""
     if not is_program:
         leaves, structure = gf.tree.flatten(gf.load(path))
+        leaves = [x.data if isinstance(x, gf.random.KeyArray) else x for x in leaves]
         values = [np.asarray(x if isinstance(x, str) else unwrap(x)[0]) for x in leaves]
         return structure, [(x.shape, x.dtype, x.tobytes()) for x in values]
     f = gf.export.load(path)

@@ -45,6 +45,8 @@ def path(tmp_path):
 
 
 def same_bits(got, want):
+    if isinstance(want, gf.random.KeyArray):
+        got, want = got.data, want.data
     got, want = np.asarray(got), np.asarray(want)
     assert (got.shape, got.dtype, got.tobytes()) == (want.shape, want.dtype, want.tobytes())
 

@@ -16,6 +16,8 @@ def test_it_passes_97_percent_and_resumes_to_the_same_bits(tmp_path):
     digits.main(["--epochs", "2", *checkpoint])
     resumed = digits.main(["--epochs", "5", "--resume", "--seed", "1", *checkpoint])
     for ours, theirs in zip(gf.tree.leaves(resumed), gf.tree.leaves(unbroken), strict=True):
+        if isinstance(theirs, gf.random.KeyArray):
+            ours, theirs = ours.data, theirs.data
         assert np.asarray(ours).tobytes() == np.asarray(theirs).tobytes()
 
 

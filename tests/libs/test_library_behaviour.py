@@ -185,3 +185,41 @@ BAD_CALLS = {
 def test_bad_input_names_its_cause_and_the_callers_line(cause):
     with pytest.raises((TypeError, ValueError), match=f"(?s){cause}.*test_library_behaviour.py"):
         BAD_CALLS[cause]()
+
+
+MOVES = {
+    "last axis": lambda x: x[..., 1],
+    "flatten": lambda x: x.reshape(-1),
+    "new axis": lambda x: x[..., None].squeeze(-1).swapaxes(0, -1).transpose(1, 0).T,
+    "where": lambda x: jnp.where(np.array([True, False]), x, x[::-1]),
+    "select": lambda x: lax.select(np.eye(2, dtype=bool), x, x.T),
+    "stack": lambda x: jnp.stack([x, x.copy()], -1),
+    "array": lambda x: jnp.array([x[0], x[1]]).repeat(2, 1).take(np.array([3, 0]), 1),
+    "broadcast": lambda x: lax.broadcast(x, (3,)),
+    "buffer": lambda x: jnp.zeros((3, *x.shape), dtype=x.dtype).at[1].set(x),
+    "zeros_like": jnp.zeros_like,
+    "dynamic index": lambda x: lax.dynamic_index_in_dim(x, jnp.int32(1), -1, keepdims=False),
+    "dynamic update": lambda x: lax.dynamic_update_slice(x, x[:1, :1], (1, 1)),
+    "barrier": lambda x: lax.optimization_barrier(lax.stop_gradient(x)),
+}
+
+
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
+def test_typed_keys_are_leaves_that_move_as_their_numbers_do(move):
+    keys = gf.random.split(gf.random.key(0), (2, 2))
+    state = {"keys": keys, "numbers": jnp.arange(1, 5).reshape(2, 2)}
+    words = np.vstack([[0, 0], np.asarray(gf.random.key_data(keys)).reshape(4, 2)])
+    for transform in (lambda f: f, gf.jit):
+        moved = transform(lambda state: gf.tree.map(move, state))(state)
+        np.testing.assert_array_equal(gf.random.key_data(moved["keys"]), words[moved["numbers"]])
+
+
+def test_a_tree_with_typed_keys_has_placeholders(tmp_path):
+    state = {"key": gf.random.split(gf.random.key(0), 3)}
+    assert [(x.shape, x.nbytes) for x in gf.tree.leaves(state)] == [((3,), 24)]
+    like = gf.tree.map(lambda x: gf.ShapeDtypeStruct(x.shape, x.dtype), state)
+    assert gf.eval_shape(lambda s: gf.random.normal(s["key"][0], (4,)), like).shape == (4,)
+    with pytest.raises(TypeError, match="key_data"):
+        np.asarray(state["key"])
+    gf.save(tmp_path / "state", state)
+    assert (gf.load(tmp_path / "state", like)["key"] == state["key"]).all()
