@@ -48,11 +48,11 @@ KeyPath: TypeAlias = tuple[Any, ...]
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
 _Class = TypeVar("_Class", bound=type)
 _ABSENT: Any = object()
+_is_packed = functools.partial(type.__instancecheck__, Packed)  # no Python frame for each node
 
 
 def _leaf_test(is_leaf: IsLeaf) -> Callable[[Any], bool]:
-    packed = functools.partial(type.__instancecheck__, Packed)  # no Python frame for each node
-    return packed if is_leaf is None else lambda node: packed(node) or is_leaf(node)
+    return _is_packed if is_leaf is None else lambda node: _is_packed(node) or is_leaf(node)
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], PyTreeDef]:

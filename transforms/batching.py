@@ -123,9 +123,10 @@ def vmap(
         # Shared leaves go to `fun` untouched, so they need not be arrays.
         chosen = structure.unflatten(None if a is None else x for x, a in zip(leaves, axes))
         inputs = take_apart("vmap", chosen, fun)
+        packed = inputs.packed_leaves()
         for leaf, axis in enumerate(axis for axis in axes if axis is not None):
             x = inputs.arrays[leaf]
-            ndim = x.ndim - inputs.is_packed(leaf)
+            ndim = x.ndim - (leaf in packed)
             if not isinstance(axis, int) or not -ndim <= axis < ndim:
                 kind = x.type if ndim == x.ndim else f"keys of shape {x.shape[:ndim]}"
                 expected = f"in_axes to give an axis of {inputs.label(leaf)}, which is {kind}"
@@ -149,13 +150,13 @@ def vmap(
         else:
             everything = [True] * len(inputs.arrays)
             results, batched = flat_vmap(flat, inputs.arrays, everything, size, axis_name)
-        for leaf, axis in enumerate(
-            spread_prefix("vmap", "out_axes", out_axes, flat.result.structure)
-        ):
+        axes_out = spread_prefix("vmap", "out_axes", out_axes, flat.result.structure)
+        packed = flat.result.packed_leaves() if any(axes_out) else set()
+        for leaf, axis in enumerate(axes_out):
             y = results[leaf]
             if axis is not None:
                 y = y if batched[leaf] else add_batch(y, size)
-                ndim = y.ndim - (axis and flat.result.is_packed(leaf))
+                ndim = y.ndim - (leaf in packed)
                 results[leaf] = move_axis(y, 0, canonical_axis("vmap's out_axes", axis, ndim))
             elif batched[leaf]:
                 expected = f"an unmapped {flat.result.label(leaf)}, as its out_axes is None"

@@ -88,10 +88,10 @@ def custom_linear_solve(
         return matvec(y) if symmetric else vjp(lambda x: _map(operand, matvec(x)), b)[1](y)[0]
 
     converted = [_as_solver(op, solve, matvec, b, has_aux)]
-    if transpose_solve is not None:
-        converted.append(_as_solver(op, transpose_solve, vecmat, b, has_aux))
-    elif symmetric:
+    if symmetric and transpose_solve in (None, solve):
         converted *= 2
+    elif transpose_solve is not None:
+        converted.append(_as_solver(op, transpose_solve, vecmat, b, has_aux))
     solvers, settings = zip(*converted)
 
     def solved(transposed: bool, terms: Any, settings: Any, b: Any) -> Any:

@@ -335,7 +335,10 @@ class Jitted:
         """Trace now. An argument may be a `ShapeDtypeStruct`; `.compile()` compiles the result."""
         traced, operands = self.trace(*args, **kwargs)
         device = placement([x for x in operands if isinstance(x, Concrete)])
-        positions = [n for n in range(len(args)) if not self._static.has(n, len(args))]
+        build = partial(executable, traced.program, device, traced.donated, self._name)
+        if not self._has_static:
+            return Lowered(traced.program, self, build)
+        positions = self._split(args, kwargs)[1]
         static = [None if n in positions else x for n, x in enumerate(args)]
         named = {name: value for name, value in kwargs.items() if name in self._static.names}
 
@@ -345,8 +348,7 @@ class Jitted:
                 raise error(TypeError, self._name, expected, len(dynamic))
             return with_arguments(self, positions, static, named)(*dynamic, **more)
 
-        build = partial(executable, traced.program, device, traced.donated, self._name)
-        return Lowered(traced.program, with_static if self._has_static else self, build)
+        return Lowered(traced.program, with_static, build)
 
     @user_facing
     def explain(self, *args: Any, **kwargs: Any) -> Any:

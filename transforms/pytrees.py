@@ -92,9 +92,10 @@ class Flat(NamedTuple):
     def label(self, leaf: int) -> Label:
         return Label(self.root, self.structure, leaf, self.positions)
 
-    def is_packed(self, leaf: int) -> bool:
-        steps = self.structure.accessors()[leaf] if self.arrays[leaf].dtype == UINT32 else ()
-        return any(issubclass(step.type, Packed) for step in steps)
+    def packed_leaves(self) -> set[int]:
+        words = [leaf for leaf, x in enumerate(self.arrays) if x.dtype == UINT32]
+        paths = self.structure.accessors() if words else []
+        return {n for n in words if any(issubclass(step.type, Packed) for step in paths[n])}
 
     def rebuild(self, arrays: Iterable[Array]) -> Any:
         """The same tree, weak where this one was, around other arrays."""

@@ -144,7 +144,6 @@ def asarray(
     return result
 
 
-@overridable
 def array(
     object: Any,
     dtype: DTypeLike | None = None,
@@ -159,7 +158,6 @@ def array(
     return x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
 
 
-@overridable
 def copy(a: ArrayLike, order: str | None = None) -> Array:
     """An equal array that survives if `a` is donated or deleted."""
     return asarray(a, order=order, copy=True)
