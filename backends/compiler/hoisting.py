@@ -25,12 +25,11 @@ from genesis_fn.primitives.core import (
 from genesis_fn.primitives.dot import dot, dot_p
 from genesis_fn.primitives.reduce import reduce_sum, reduce_sum_p
 
-from .inlining import VIEWS
+from .inlining import GROWTH, MANY_PAIRS, VIEWS
 from .loop_kernels import count_uses
 from .simplify import Rewrites, Simplifier
 
 MEMORY_BUDGET = 2 << 30  # bytes of stacked values that one loop may add
-LARGE_TABLE = 1 << 22  # elements
 FIXED, PER_STEP, CARRIED = range(3)
 _LINEAR = (ew.add_p, ew.sub_p, ew.neg_p, shape.reshape_p, shape.transpose_p)
 
@@ -104,8 +103,8 @@ class _Loop:
         for eq in self.body.equations:
             if eq.primitive.pointwise or eq.primitive in VIEWS:
                 size = eq.outputs[0].type.size
-                thin = (x in found or 64 * x.type.size <= size for x in eq.inputs)
-                if size >= LARGE_TABLE and all(thin):
+                thin = (x in found or GROWTH * x.type.size <= size for x in eq.inputs)
+                if size >= MANY_PAIRS and all(thin):
                     found.add(eq.outputs[0])
         return found
 

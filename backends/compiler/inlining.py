@@ -29,6 +29,8 @@ _LOOKUPS = (indexing.gather_p, indexing.dynamic_slice_p)
 CHEAP, AFFORDABLE = 40, 400
 SHORT_CONTRACTION = 256
 LARGE = 1 << 16
+# A table over pairs has this many elements, and this many times as many as what it is made from.
+MANY_PAIRS, GROWTH = 1 << 22, 64
 
 
 def _streamed(program: Program) -> set[Var]:

@@ -11,10 +11,11 @@ from genesis_fn.primitives.dot import Spec, dot_p
 from genesis_fn.primitives.reduce import Reduction, reduce_max_p, reduce_min_p, reduce_sum_p
 
 from .algebra import arranged
+from .inlining import GROWTH, MANY_PAIRS
 from .lower import unrolled_tail
 from .simplify import Rewrites, Simplifier
 
-MANY_PAIRS, TOO_MANY_PAIRS = 1 << 22, 1 << 28
+TOO_MANY_PAIRS = 1 << 28
 MOST_OPS, DEEPEST = 1024, 100
 FEW_COORDINATES, MOST_COORDINATES = 8, 64
 
@@ -26,7 +27,7 @@ def _is_generated(s: Simplifier, x: Array) -> bool:
     pending, seen = [x], set()
     while pending:
         value = pending.pop()
-        if 64 * value.size <= x.size or id(value) in seen:
+        if GROWTH * value.size <= x.size or id(value) in seen:
             continue
         seen.add(id(value))
         primitive, args, _ = s.op(value)

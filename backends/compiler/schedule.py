@@ -341,8 +341,10 @@ class _Scheduler:
 
     def is_table(self, region: _Region, var: Var) -> bool:
         """Whether the region makes `var`, a large value, from far smaller ones."""
+        if var not in region.written or var.type.nbytes < LARGE_TABLE:
+            return False
         others = sum(x.type.nbytes for x in region.accesses if x not in region.written)
-        return var in region.written and var.type.nbytes >= max(8 * others, LARGE_TABLE)
+        return var.type.nbytes >= 8 * others
 
     def start_of(self, region: _Region, read: Sequence[Var]) -> float:
         """When `region` could start if it also read these."""
