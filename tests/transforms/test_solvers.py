@@ -28,14 +28,6 @@ each_way = pytest.mark.parametrize("transform", [lambda f: f, gf.jit], ids=["eag
 each_derivative = pytest.mark.parametrize("derivative", DERIVATIVES.values(), ids=DERIVATIVES)
 
 
-@pytest.fixture(autouse=True)
-def on_the_cpu_by_default(request):
-    with gf.default_device(
-        request.getfixturevalue("device") if "device" in request.fixturenames else "cpu"
-    ):
-        yield
-
-
 def bisect(f, _):
     def halve(_, ends):
         middle = sum(ends) / 2
