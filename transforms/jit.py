@@ -129,6 +129,7 @@ class _Recent(NamedTuple):
     """A signature that came many times running, and is tried first."""
 
     match: Matcher = lambda _: None
+    kinds: Any = None  # of the leaves, unless `match` has checked them
     key: Any = None
     ready: Any = None
 
@@ -271,16 +272,15 @@ class Jitted:
             dynamic, static = (args, kwargs), None
             if self._has_static:
                 dynamic, _, static = self._split(args, kwargs)
-            match, key, ready = self._recent
+            match, expected, key, ready = self._recent
             leaves: Any = match(dynamic)
-            try:
-                arrays, kinds = leaves, [x.type for x in leaves] + [x.home for x in leaves]
-            except (AttributeError, TypeError):
-                arrays, kinds = _as_arrays(leaves or [])
-            if leaves is None or (kinds, static, settings) != key:
+            arrays, kinds = _as_arrays(leaves) if expected and leaves else (leaves, None)
+            if leaves is None or kinds != expected or (static, settings) != key:
                 leaves, structure = flatten(dynamic)
                 arrays, kinds = _as_arrays(leaves)
-                ready = self._find(structure, (kinds, static, settings), args, kwargs)
+                key = structure, tuple(kinds), static, settings
+                ready = self._ready.get(key) or self._prepare(key, args, kwargs)
+                self._count_streak(key, leaves, ready)
             traced, run, device, captured, elsewhere, spent = ready
             if elsewhere or captured:
                 arrays = captured + arrays
@@ -299,14 +299,14 @@ class Jitted:
             hide_library_frames(failure)
             raise
 
-    def _find(self, structure: Structure, rest: Any, args: Any, kwargs: dict[str, Any]) -> _Ready:
-        key = structure, tuple(rest[0]), *rest[1:]
-        ready = self._ready.get(key) or self._prepare(key, args, kwargs)
-        # Writing a matcher costs as much as many calls, so a signature must first hold for a while.
+    def _count_streak(self, key: Any, leaves: list[Any], ready: _Ready) -> None:
+        """Writing a matcher costs as much as many calls, so a signature must hold for a while."""
         self._streak = (ready, self._streak[1] + 1 if self._streak[0] is ready else 1)
         if self._streak[1] == STREAK:
-            self._recent = _Recent(matcher(structure), rest, ready)
-        return ready
+            structure, kinds = key[:2]
+            plain = not any(type(home) is tuple for home in kinds[len(leaves) :])
+            match = matcher(structure, leaves if plain else ())
+            self._recent = _Recent(match, None if plain else list(kinds), key[2:], ready)
 
     def _prepare(self, key: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> _Ready:
         traced, operands = self.trace(*args, **kwargs)

@@ -55,7 +55,8 @@ class GpuDevice(Device):
     def empty(self, type: ArrayType) -> DeviceArray:
         with self.lock:
             self.driver.enter()
-            return DeviceArray(type, self, self.pool.take(rounded(type.nbytes)), NO_SUSPECTS)
+            (block,) = self.pool.take([rounded(type.nbytes)])
+            return DeviceArray(type, self, block, NO_SUSPECTS)
 
     def put(self, data: NumpyArray) -> DeviceArray:
         with self.lock:

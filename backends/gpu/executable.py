@@ -31,6 +31,7 @@ from .commands import (
     walk,
 )
 from .driver import Replay
+from .handover import handover
 from .libraries import call_library, library_rewrites
 from .pipeline import Pipeline
 from .pool import rounded
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from .device import GpuDevice
 
 MOST_REPLAYS = 6  # address sets with a graph of their own; for another, the oldest is patched
-_address, _new = attrgetter("address"), object.__new__
+_address, _suspects_of = attrgetter("address"), attrgetter("suspects")
 
 
 def _has_complex(program: Program) -> bool:
@@ -80,23 +81,24 @@ class GpuExecutable:
             eq.outputs[0]: eq.inputs[0] for eq in program.equations if eq.primitive is reshape_p
         }
         slots: dict[Atom, int] = {var: n for n, var in enumerate(program.inputs)}
-        self.result_slots = [slots.setdefault(bases.get(y, y), len(slots)) for y in program.outputs]
+        result_slots = [slots.setdefault(bases.get(y, y), len(slots)) for y in program.outputs]
         computed = tuple(slots)[len(program.inputs) :]
-        spare = sorted(donated.difference(self.result_slots))
+        spare = sorted(donated.difference(result_slots))
         compiled = pipeline.compile(Program(program.inputs, program.equations, computed), spare)
         self.commands, self.sites = compiled.commands, pipeline.checks
         self.arena_bytes = compiled.arena_bytes
-        self.buffers = [
-            (rounded(y.type.nbytes), compiled.reused.get(n)) for n, y in enumerate(computed)
-        ]
-        sizes = Counter(size for size, donor in self.buffers if donor is None)
-        self.shelves = [self.device.pool.shelves[size] for size, n in sizes.items() if n > 1]
-        self.results = list(zip(self.types, self.result_slots))
-        self.handed_over = sorted(compiled.reused.values())
-        self.overwritten = sorted(donated.difference(self.result_slots))
-        self.peak_bytes = self.arena_bytes + sum(
-            y.type.nbytes for n, y in enumerate(computed) if n not in compiled.reused
-        )
+        fresh = [n for n in range(len(computed)) if n not in compiled.reused]
+        self.sizes = [rounded(computed[n].type.nbytes) for n in fresh]
+        repeated = (size for size, n in Counter(self.sizes).items() if n > 1)
+        self.shelves = [self.device.pool.shelves[size] for size in repeated]
+        self.peak_bytes = self.arena_bytes + sum(computed[n].type.nbytes for n in fresh)
+        # A call's blocks are the arguments', then the fresh ones, then the arena.
+        count = len(program.inputs)
+        taken = compiled.reused | {n: count + rank for rank, n in enumerate(fresh)}
+        self.block_of_slot = [*range(count), *(taken[n] for n in range(len(computed))), -1]
+        self.overwritten, self.handed_over = tuple(spare), frozenset(compiled.reused.values())
+        sources = tuple(self.block_of_slot[slot] for slot in result_slots)
+        self.inspect, self.results = handover(count, self.overwritten, sources, self.handed_over)
         launches = (command for command in walk(self.commands) if isinstance(command, Launch))
         self.kernels = self.device.driver.load(launch.source for launch in launches)
 
@@ -109,38 +111,21 @@ class GpuExecutable:
             self.meet_ranks()
         with device.lock:
             device.driver.enter()
-            blocks: list[Any] = [x.held or x.block for x in args]
-            maybe_shared = self.overwritten and (
-                len(set(blocks)) < len(blocks)
-                or [n for n in self.overwritten if blocks[n].users > 1]
-            )
+            blocks, shared, suspects = self.inspect(*args)
+            maybe_shared = self.overwritten and (shared or len(set(blocks)) < len(blocks))
             if maybe_shared and (copies := self._copies_of_shared(args)):
                 results = self([copies.get(n, x) for n, x in enumerate(args)])
                 for n in self.handed_over:
                     args[n].delete()
                 return results
-            suspects = NO_SUSPECTS
-            if self.flag is not None or [x for x in args if x.suspects]:
-                suspects = self._suspects({x.suspects for x in args})
+            if suspects or self.flag is not None:
+                suspects = self._suspects(set(map(_suspects_of, args)))
             arena = device.arena(self.arena_bytes) if self.arena_bytes else None
-            take, count = device.pool.take, len(blocks)
             for shelf in self.shelves:  # in any other order, a loop's addresses would not repeat
                 shelf.sort(key=_address)
-            try:
-                for size, donor in self.buffers:
-                    blocks.append(take(size) if donor is None else blocks[donor])
-            except BaseException:
-                device.pool.return_unused(blocks[count:])
-                raise
-            results = []
-            for type, slot in self.results:  # as the constructor does, in half the time
-                y = _new(DeviceArray)
-                y.type, y.home, y.suspects = type, device, suspects
-                y.held = block = blocks[slot]
-                block.users += 1
-                results.append(y)
-            blocks.append(arena)
-            replay = self.replays.get(key := tuple(blocks))
+            blocks += device.pool.take(self.sizes)
+            results = self.results(args, blocks, self.types, device, suspects or NO_SUSPECTS)
+            replay = self.replays.get(key := (*blocks, arena))
             if replay is None or observe.recordings:
                 try:
                     self._run_anew(key)
@@ -150,9 +135,6 @@ class GpuExecutable:
                     raise
             else:
                 replay()
-            for n in self.handed_over:  # `delete`, for a block that a result is known to hold
-                args[n].held = None
-                blocks[n].users -= 1
             return results
 
     def _copies_of_shared(self, args: Sequence[DeviceArray]) -> dict[int, DeviceArray]:
@@ -173,7 +155,7 @@ class GpuExecutable:
         return frozenset(c for checks in inherited for c in checks if c.failed or not c.settled)
 
     def _run_anew(self, blocks: Sequence[Any]) -> None:
-        slots = [block.address if block else 0 for block in blocks]
+        slots = [blocks[n].address if blocks[n] else 0 for n in self.block_of_slot]
         slots.append(0 if self.flag is None else self.flag.ctypes.data)
         if observe.recordings:
             return self._profile(slots)

@@ -40,21 +40,21 @@ class Pool:
     def cached(self) -> int:
         return sum(size * len(shelf) for size, shelf in list(self.shelves.items()))
 
-    def take(self, size: int) -> Block:
-        """A block of a `rounded` size. It returns to the pool with its last user."""
-        shelf = self.shelves[size]
-        block = shelf.pop() if shelf else self._grow(size)
-        self.in_use += size
-        if self.in_use > self.peak:
-            self.peak = self.in_use
-        return block
-
-    def return_unused(self, blocks: Sequence[Block]) -> None:
-        """Undo `take` for the blocks that no array came to use."""
-        for block in blocks:
-            if not block.users:
+    def take(self, sizes: Sequence[int]) -> list[Block]:
+        """A block of each `rounded` size, or none. Each returns to the pool with its last user."""
+        shelves, blocks = self.shelves, []
+        try:
+            for size in sizes:
+                blocks.append(shelf.pop() if (shelf := shelves[size]) else self._grow(size))
+                self.in_use += size
+        except BaseException:
+            for block in blocks:
                 self.in_use -= block.size
                 block.shelf.append(block)
+            raise
+        if self.in_use > self.peak:
+            self.peak = self.in_use
+        return blocks
 
     def _grow(self, size: int) -> Block:
         if self.cached > max(self.peak // 2, LEAST_CACHE):
