@@ -67,6 +67,13 @@ def _by_matmuls(x: Array) -> Array:
     return reshape(move_axis(rows, last, last + 1), x.shape)
 
 
+def with_mirror_image(half: Array, n: int) -> Array:
+    """The Hermitian signal of `n` points that starts with `half`."""
+    last = half.ndim - 1
+    mirrored = flip(conj(slice_axis(half, last, 1, (n - 1) // 2)), [last])
+    return concatenate([half, mirrored], last) if n > 2 else half
+
+
 def _fft(x: NumpyArray) -> Any:
     import scipy.fft
 

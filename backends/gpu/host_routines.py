@@ -33,6 +33,11 @@ def enqueue(
     match call:
         case "fft", n, count, x, y:
             return store(y, scipy.fft.fft(at(x, n, count), axis=0))
+        case "rfft", n, count, x, y:
+            return store(y, scipy.fft.rfft(at(x, n, count), axis=0))
+        case "irfft", n, count, x, y:
+            store(y, scipy.fft.irfft(half := at(x, n // 2 + 1, count), n, 0, "forward"))
+            return half.fill(np.nan)  # type: ignore[no-any-return]  # the routine destroys it
         case "trsm", "L", side, "T", diagonal, m, n, a, lda, b, ldb:
             options = {"lower": side == "L", "trans_a": 1, "diag": diagonal == "U"}
             return store(b, routine(name, dtype)(1, at(a, m, m, lda), at(b, m, n, ldb), **options))

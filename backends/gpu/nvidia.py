@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 BLAS_WORKSPACE = 32 << 20
 MOST_PLANS = 64
 _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+_TRANSFORMS = {"fft": ("c2c", "z2z"), "rfft": ("r2c", "d2z"), "irfft": ("c2r", "z2d")}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
 # For each of a routine's first arguments, LAPACK's letters in the order of NVIDIA's enum.
 _ENUMS = {"potrf": ["LU"], "syevd": ["NV", "LU"], "trsm": ["LR", "LU", "NTC", "NU"]}
@@ -35,12 +36,14 @@ def handle(driver: "Cuda", library: str) -> Any:
 
 
 class _Plan:
-    def __init__(self, driver: "Cuda", double: bool, n: int, count: int) -> None:
+    def __init__(self, driver: "Cuda", kind: str, n: int, count: int) -> None:
         self.handle = cufft.create()
         driver.dispose_with(self, lambda plan: [cufft.destroy(plan)], self.handle)
         cufft.set_auto_allocation(self.handle, 0)
-        kind, layout = cufft.Type.Z2Z if double else cufft.Type.C2C, ([n], 1, n)
-        self.workspace = cufft.make_plan_many64(self.handle, 1, [n], *layout, *layout, kind, count)
+        half = n if kind[0] == kind[2] else n // 2 + 1
+        given, made = (half if letter in "cz" else n for letter in kind[::2])
+        layouts = [given], 1, given, [made], 1, made, cufft.Type[kind.upper()]
+        self.workspace = cufft.make_plan_many64(self.handle, 1, [n], *layouts, count)
         cufft.set_stream(self.handle, int(driver.stream))
 
 
@@ -51,10 +54,11 @@ def enqueue(
     driver: "Cuda", name: str, dtype: DType, args: Sequence[Any], workspace: Callable[[int], int]
 ) -> None:
     prefix = _PREFIXES[dtype.name]
-    if name == "fft":
-        plan = _plan(driver, prefix == "z", *args[:2])
+    if name in _TRANSFORMS:
+        kind = _TRANSFORMS[name][prefix in "dz"]
+        plan = _plan(driver, kind, *args[:2])
         cufft.set_work_area(plan.handle, workspace(plan.workspace))
-        getattr(cufft, f"exec_{prefix}2{prefix}")(plan.handle, *args[2:], -1)
+        getattr(cufft, f"exec_{kind}")(plan.handle, *args[2:], *[-1] * (name == "fft"))
         return
     enums = [letters.index(x) for letters, x in zip(_ENUMS.get(name, ()), args)]
     args = [*enums, *(ord(x) if isinstance(x, str) else x for x in args[len(enums) :])]

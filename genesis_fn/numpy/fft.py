@@ -9,9 +9,9 @@ from genesis_fn.primitives.complex import conj, real
 from genesis_fn.primitives.core import Array, canonical_axis, dtypes, error, operand
 from genesis_fn.primitives.core.sizes import as_size
 from genesis_fn.primitives.elementwise import cast
-from genesis_fn.primitives.fft import fft_p
-from genesis_fn.primitives.linalg.matrices import joined, part
-from genesis_fn.primitives.shape import flip, move_axis, pad
+from genesis_fn.primitives.fft import fft_p, with_mirror_image
+from genesis_fn.primitives.linalg.matrices import part
+from genesis_fn.primitives.shape import move_axis, pad
 
 __all__ = [
     "fft",
@@ -60,9 +60,7 @@ def _from_real(x: Array, n: int) -> Array:
 
 def _from_half(x: Array, n: int) -> Array:
     """The transform of the Hermitian signal whose first half is `x`."""
-    half = _fitted(x, n // 2 + 1)
-    mirrored = flip(conj(part(half, -1, 1, (n - 1) // 2)), [x.ndim - 1])
-    return real(_forward(joined([half, mirrored], -1), n))
+    return real(_forward(with_mirror_image(_fitted(x, n // 2 + 1), n), n))
 
 
 def _to_real(x: Array, n: int) -> Array:

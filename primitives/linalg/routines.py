@@ -145,3 +145,18 @@ def svd(a: Array, *, full: bool, vectors: bool) -> list[Array]:
 def fft(x: Array) -> Array:
     n = x.shape[-1]
     return _call("fft", [x], [x.type], n, x.size // n, Buffer(0), Buffer(1), in_place=False)[0]
+
+
+def rfft(x: Array) -> Array:
+    """The first half of the transform of a real signal."""
+    n = x.shape[-1]
+    half = ArrayType((*x.shape[:-1], n // 2 + 1), dtypes.with_imaginary_part(x.dtype))
+    return _call("rfft", [x], [half], n, x.size // n, Buffer(0), Buffer(1), in_place=False)[0]
+
+
+def irfft(half: Array, n: int) -> Array:
+    """The real signal of `n` points with this half of a spectrum, times `n`."""
+    rows = reshape(half, (count := half.size // half.shape[-1], half.shape[-1]))
+    results = rows.type, ArrayType((count, n), dtypes.real_part(half.dtype))  # it spoils the first
+    signal = _call("irfft", [rows], results, n, count, Buffer(1), Buffer(2))[1]
+    return reshape(signal, (*half.shape[:-1], n))

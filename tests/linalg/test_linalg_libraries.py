@@ -137,6 +137,16 @@ def test_fft_is_one_call_with_no_copies(dtype, shape):
     assert len(gf.jit(fft.fft).explain(x).kernels) == 1
 
 
+@pytest.mark.parametrize(("dtype", "n"), [(np.float32, 4100), (np.float64, 4099)])
+def test_real_signals_take_the_real_transforms(dtype, n):
+    x, half = normal(64, n, dtype=dtype), normal(64, n // 2 + 1, dtype=np.result_type(dtype, "F"))
+    close(through("rfft", fft.rfft, x), np.fft.rfft(x), 30)
+    close(through("rfft", fft.fft, x), np.fft.fft(x), 30)
+    close(through("irfft", lambda z: fft.irfft(z, n), half), np.fft.irfft(half, n), 30)
+    gradient = through("irfft", lambda x, g: gf.vjp(fft.rfft, x)[1](g)[0], x, half)
+    close(gradient, np.fft.fft(half, n).real, 30)
+
+
 def test_a_gradient_through_solves_in_a_loop():
     a, b = positive(256, dtype=np.float32), normal(256, dtype=np.float32)
 
