@@ -1,4 +1,4 @@
-"""Ordering. Sorted values are gathered, so their derivatives need no rule here."""
+"""Sorting, and the positions that sort."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,8 @@ import numpy as np
 from . import elementwise as ew
 from .core import Array, ArrayType, NumpyArray, Primitive, dtypes, expect
 from .core.dtypes import FLOAT32, INT32, KIND
-from .indexing import gather
-from .shape import flip, iota, move_axis, slice_axis
+from .indexing import gather, scatter
+from .shape import flip, iota, move_axis, slice_axis, zeros
 
 LONG_ROW = 64  # from here on, packing pays for itself
 
@@ -70,9 +70,42 @@ def argsort(x: Array, axis: int, descending: bool = False) -> Array:
     return move_axis(argsort_p.bind(move_axis(x, axis, x.ndim - 1)), x.ndim - 1, axis)
 
 
+def along(index: Array, axis: int) -> list[Array]:
+    """Indices for every axis: `index` for `axis`, and each element's own for the others."""
+    return [index if n == axis else iota(index.shape, n) for n in range(index.ndim)]
+
+
 def take_along(x: Array, index: Array, axis: int) -> Array:
     """From each line of `x` along `axis`, the elements at that line's `index`."""
-    return gather(x, [index if n == axis else iota(index.shape, n) for n in range(x.ndim)])
+    return gather(x, along(index, axis))
+
+
+def _sort(x: NumpyArray) -> Any:
+    ordered = np.sort(x.astype(FLOAT32) if x.dtype in dtypes.HALVES else x)
+    if KIND[x.dtype] == "f":  # the order of zeros' signs is all that shows a sort to be unstable
+        ordered[ordered == 0] = x[x == 0]
+    return ordered.astype(x.dtype, copy=False)
+
+
+def _unsorted(g: Array, out: Array, x: Array) -> Array:
+    return scatter(zeros(g.type), along(argsort_p.bind(x), x.ndim - 1), g, "set", unique=True)
+
+
+# Each row in the order of `argsort`. Values alone are half as much to move as with positions.
+sort_p: Primitive = Primitive(
+    "sort",
+    forward=_sort,
+    infer=lambda x: ArrayType(_argsort_type(x).shape, x.dtype),
+    expand=lambda x: take_along(x, argsort_p.bind(x), x.ndim - 1),
+    vjp=[_unsorted],
+    batch=lambda args, _: sort_p.bind(args[0]),
+)
+
+
+def sort(x: Array, axis: int, descending: bool = False) -> Array:
+    if descending:
+        return flip(sort(flip(x, (axis,)), axis), (axis,))
+    return move_axis(sort_p.bind(move_axis(x, axis, x.ndim - 1)), x.ndim - 1, axis)
 
 
 def lexsort(keys: Sequence[Array], axis: int, descending: bool = False) -> Array:

@@ -9,7 +9,16 @@ import numpy as np
 from genesis_fn.primitives import elementwise as ew
 from genesis_fn.primitives import indexing, shape
 from genesis_fn.primitives.control import scan_p, switch_p, while_p
-from genesis_fn.primitives.core import Array, HostArray, Params, Primitive, Program, Var, scalar
+from genesis_fn.primitives.core import (
+    Array,
+    ArrayType,
+    HostArray,
+    Params,
+    Primitive,
+    Program,
+    Var,
+    scalar,
+)
 from genesis_fn.primitives.core.dtypes import INEXACT
 from genesis_fn.primitives.core.staging import StagedTracer, StagingTrace
 from genesis_fn.primitives.reduce import Reduction
@@ -35,15 +44,22 @@ def known(x: Array) -> Any:
 class Simplifier(StagingTrace):
     """`runs(primitive)` says whether the backend takes an op as it is, or needs it expanded."""
 
-    def __init__(self, rewrites: Rewrites, runs: Callable[[Primitive], bool]) -> None:
+    def __init__(
+        self, source: Program, rewrites: Rewrites, runs: Callable[[Primitive], bool]
+    ) -> None:
         super().__init__("jit")
-        self.rewrites, self.runs = rewrites, runs
+        self.source, self.rewrites, self.runs = source, rewrites, runs
         self.ops: dict[Var, Op] = {}
         self.notes: dict[Any, Any] = {}  # what one rewrite leaves for another
 
     def op(self, x: Array) -> Op:
         """What computed `x`."""
         return self.ops.get(x.variable, Op(None)) if isinstance(x, StagedTracer) else Op(None)
+
+    def program_applies(self, primitive: Primitive, type: ArrayType) -> bool:
+        """Whether the program has this op on an operand of this type, before or after here."""
+        equations = self.source.equations
+        return any(eq.primitive is primitive and eq.inputs[0].type == type for eq in equations)
 
     def uniform(self, x: Array) -> Any:
         """The value of every element of `x`, if that is one constant."""
@@ -82,9 +98,9 @@ class Simplifier(StagingTrace):
 
 
 def simplify(program: Program, rewrites: Rewrites, runs: Callable[[Primitive], bool]) -> Program:
-    with Simplifier(rewrites, runs) as simplifier:
+    with Simplifier(without_dead_code(program), rewrites, runs) as simplifier:
         args = [StagedTracer(simplifier, Var(type)) for type in program.input_types]
-        result, captured = simplifier.program(args, without_dead_code(program)(*args))
+        result, captured = simplifier.program(args, simplifier.source(*args))
     if captured:
         raise TypeError(f"an `expand` rule may not use constant arrays, got a {captured[0].type}")
     return without_dead_code(result)

@@ -9,13 +9,14 @@ from genesis_fn.primitives.core import Atom, Equation, Params, Program, Shape
 from genesis_fn.primitives.cumulative import cumulative_p
 from genesis_fn.primitives.dot import dot_p
 from genesis_fn.primitives.fft import fft_p
-from genesis_fn.primitives.sorting import argsort_p
+from genesis_fn.primitives.sorting import argsort_p, sort_p
 from genesis_fn.primitives.windows import overlap_add_p, windows_p
 
 from .shortcuts import ranks_p, rfft_p
 
 _ALONG_AN_AXIS = (shape.concatenate_p, cumulative_p)
-ALONG_ROWS = {argsort_p: 200, ranks_p: 100, fft_p: 10, rfft_p: 30}  # and the passes each is worth
+# With the passes that each is worth.
+ALONG_ROWS = {argsort_p: 200, sort_p: 50, ranks_p: 100, fft_p: 10, rfft_p: 30}
 
 
 class Cut(NamedTuple):

@@ -115,10 +115,14 @@ def ordered_bits(x: Array, nan_is_highest: bool) -> Array:
     return ew.select(x == x, _flipped(ew.bitcast(x, integer)), nan)
 
 
+def from_ordered_bits(bits: Array) -> Array:
+    return ew.bitcast(_flipped(bits), np.dtype(f"f{bits.itemsize}"))
+
+
 def _extremum(x: Array, updates: Array, indices: Sequence[Array], combine: str) -> Array:
     wide = dtypes.accumulator(x.dtype)
     start, keys = (ordered_bits(ew.cast(a, wide), combine == "max") for a in (x, updates))
-    return ew.cast(ew.bitcast(_flipped(scatter(start, indices, keys, combine)), wide), x.dtype)
+    return ew.cast(from_ordered_bits(scatter(start, indices, keys, combine)), x.dtype)
 
 
 def _times_power_of_two(x: Array, exponent: Array, halves: int) -> Array:

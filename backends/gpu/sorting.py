@@ -1,5 +1,7 @@
 """Sorting: a bitonic network for each run that fits on chip, then passes that merge the runs."""
 
+import numpy as np
+
 from genesis_fn.backends.compiler.rows import along_row_p
 from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier
 from genesis_fn.primitives import elementwise as ew
@@ -7,14 +9,16 @@ from genesis_fn.primitives import shape
 from genesis_fn.primitives.control import barrier_p
 from genesis_fn.primitives.core import Array, ArrayType, Shape, dtypes
 from genesis_fn.primitives.core.dtypes import INT32, INT64, KIND
-from genesis_fn.primitives.indexing import gather
-from genesis_fn.primitives.reduce import reduce_max, reduce_min
-from genesis_fn.primitives.sorting import argsort_p, take_along
+from genesis_fn.primitives.cumulative import cumulative
+from genesis_fn.primitives.indexing import gather, scatter
+from genesis_fn.primitives.reduce import reduce_max, reduce_min, reduce_sum
+from genesis_fn.primitives.sorting import along, argsort_p, sort_p, take_along
 
-from .legalize import ordered_bits
+from .legalize import from_ordered_bits, ordered_bits
 from .tiling import power_of_two
 
 LONGEST_RUN, MERGED_AT_ONCE = 4096, 2048
+MANY_VALUES = 1 << 18  # from here on, sorting without positions repays its extra launches
 FEW = 16  # so many extremes are quicker to pick one by one than to sort for
 
 
@@ -28,8 +32,8 @@ def _runs(keys: Array, highest: bool = True) -> Array:
     rows, n = keys.shape
     run = min(max(power_of_two(n), 8), LONGEST_RUN)
     if extra := -n % run:
-        filler = shape.full(ArrayType((rows, extra), INT64), dtypes.extreme(INT64, highest))
-        keys = shape.concatenate([keys, filler], 1)
+        filler = ArrayType((rows, extra), keys.dtype), dtypes.extreme(keys.dtype, highest)
+        keys = shape.concatenate([keys, shape.full(*filler)], 1)
     return shape.reshape(keys, (rows, (n + extra) // run, run))
 
 
@@ -67,14 +71,18 @@ def _merged(keys: Array, run: int) -> Array:
     return shape.reshape(along_row_p.bind(bitonic, how="merge"), keys.shape)
 
 
-def _order(keys: Array) -> Array:
-    """The stable order of rows of int32."""
-    runs = along_row_p.bind(_runs(_packed(keys)), how="sort")
+def _sorted(keys: Array) -> Array:
+    runs = along_row_p.bind(_runs(keys), how="sort")
     rows, count, run = runs.shape
     merged = shape.reshape(runs, (rows, count * run))
     for doublings in range((count - 1).bit_length()):
         merged = _merged(merged, run << doublings)
-    return ew.cast(shape.slice_axis(merged, 1, 0, keys.shape[1]), INT32)
+    return shape.slice_axis(merged, 1, 0, keys.shape[1])
+
+
+def _order(keys: Array) -> Array:
+    """The stable order of rows of int32."""
+    return ew.cast(_sorted(_packed(keys)), INT32)
 
 
 def _extremes(keys: Array, k: int, highest: bool) -> Array:
@@ -109,14 +117,41 @@ def _end_of_order(
     return shape.reshape(ew.cast(_extremes(_packed(keys), k, starts[-1] > 0), INT32), sizes)
 
 
-def _argsort(s: Simplifier, x: Array) -> Array:
-    keys = shape.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
+def _keys(x: Array) -> Array:
+    """Rows of signed integers that are in the same order."""
+    rows = shape.reshape(x, (x.size // x.shape[-1], x.shape[-1]))
     if KIND[x.dtype] == "f":  # adding 0 turns -0.0 into 0.0
-        keys = ordered_bits(ew.cast(keys, dtypes.accumulator(x.dtype)) + 0.0, nan_is_highest=True)
-    elif x.dtype in (dtypes.UINT32, dtypes.UINT64):
-        keys = ew.bitcast(keys ^ (1 << 8 * x.itemsize - 1), INT64 if x.itemsize == 8 else INT32)
+        return ordered_bits(ew.cast(rows, dtypes.accumulator(x.dtype)) + 0.0, nan_is_highest=True)
+    if x.dtype in (dtypes.UINT32, dtypes.UINT64):
+        return ew.bitcast(rows ^ (1 << 8 * x.itemsize - 1), INT64 if x.itemsize == 8 else INT32)
+    return rows if x.itemsize == 8 else ew.cast(rows, INT32)
+
+
+def _with_signed_zeros(ordered: Array, rows: Array) -> Array:
+    """`ordered` with each -0.0 of `rows` put back, at its place among the zeros."""
+    before = shape.broadcast(reduce_sum(ew.cast(rows < 0, INT32), (1,)), rows.shape, (0,))
+    place = before + cumulative(ew.cast(rows == 0, INT32), 1, "add") - 1
+    signed = (rows == 0) & (ew.bitcast(rows, np.dtype(f"i{rows.itemsize}")) < 0)
+    place = ew.select(signed, place, ew.like(place, -1))
+    return scatter(ordered, along(place, 1), rows, "set", unique=True)
+
+
+def _values_alone(s: Simplifier, x: Array) -> Array | None:
+    if x.size < MANY_VALUES or s.program_applies(argsort_p, x.type):
+        return None
+    keys = _sorted(_keys(x))
+    if KIND[x.dtype] == "f":
+        values = ew.cast(from_ordered_bits(keys), x.dtype)
+        return shape.reshape(_with_signed_zeros(values, shape.reshape(x, keys.shape)), x.shape)
+    if x.dtype in (dtypes.UINT32, dtypes.UINT64):
+        keys = ew.bitcast(keys, x.dtype) ^ (1 << 8 * x.itemsize - 1)
+    return shape.reshape(ew.cast(keys, x.dtype), x.shape)
+
+
+def _argsort(s: Simplifier, x: Array) -> Array:
+    keys = _keys(x)
     if keys.itemsize < 8:
-        order = shape.reshape(_order(keys := ew.cast(keys, INT32)), x.shape)
+        order = shape.reshape(_order(keys), x.shape)
         s.notes["order", id(order)] = keys
         return order
     by_low_half = _order(ew.cast(keys ^ (1 << 31), INT32))
@@ -124,4 +159,4 @@ def _argsort(s: Simplifier, x: Array) -> Array:
     return shape.reshape(take_along(by_low_half, _order(high_half), 1), x.shape)
 
 
-SORTING: Rewrites = {argsort_p: [_argsort], shape.slice_p: [_end_of_order]}
+SORTING: Rewrites = {sort_p: [_values_alone], argsort_p: [_argsort], shape.slice_p: [_end_of_order]}

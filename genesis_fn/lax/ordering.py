@@ -16,6 +16,8 @@ from genesis_fn.transforms.control import associative_scan
 
 @fused("axis", "num_keys")
 def _sorted(arrays: list[Array], axis: int, num_keys: int) -> tuple[Array, ...]:
+    if len(arrays) == 1:
+        return (sorting.sort(arrays[0], axis),)
     # Stable sorts, from the least significant key to the most.
     order = sorting.argsort(arrays[num_keys - 1], axis)
     for key in reversed(arrays[: num_keys - 1]):

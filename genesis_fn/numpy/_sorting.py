@@ -36,6 +36,11 @@ def _order(keys: Sequence[Array], axis: int, descending: bool = False) -> Array:
     return sorting.lexsort([part for own in parts for part in own], axis, descending)
 
 
+def _expect_plain_order(kind: None, order: None) -> None:
+    expect_among("sort", "kind", kind, None, "stable")
+    expect_among("sort", "order", order, None)
+
+
 def argsort(
     a: ArrayLike,
     axis: int | None = -1,
@@ -46,8 +51,7 @@ def argsort(
     descending: bool = False,
 ) -> Array:
     """The positions that sort `a` along `axis`. It is always stable, and NaN is the largest."""
-    expect_among("sort", "kind", kind, None, "stable")
-    expect_among("sort", "order", order, None)
+    _expect_plain_order(kind, order)
     x, axis = along("sort", operand(a, "sort"), axis)
     return _order([x], axis, descending)
 
@@ -64,9 +68,10 @@ def sort(
 ) -> Array:
     """`a` sorted along `axis`, with NaN as the largest value."""
     a, axis = along("sort", a, axis)
-    return sorting.take_along(
-        a, argsort(a, axis, kind=kind, order=order, descending=descending), axis
-    )
+    _expect_plain_order(kind, order)
+    if cx.is_complex(a):
+        return sorting.take_along(a, _order([a], axis, descending), axis)
+    return sorting.sort(a, axis, descending)
 
 
 def lexsort(keys: Any, axis: int = -1) -> Array:

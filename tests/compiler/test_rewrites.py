@@ -185,6 +185,7 @@ case(
     (9, 7),
 )
 case("sorting", lambda x: (jnp.argsort(x), jnp.sort(x)), (3, 50), scale=1e30)
+case("sorting values alone", jnp.sort, (52, 5100), scale=1e30)
 case("ends of a sort", lambda x: (lax.top_k(x, 5), jnp.argsort(x)[:, :3]), (3, 300), scale=1e30)
 case("running sums", lambda x: (x.cumsum(1), lax.cumsum(x, 0, reverse=True)), (300, 70))
 case("running extrema of long rows", lambda x: (lax.cummax(x, 1), lax.cummin(x, 1)), (2, 9001))

@@ -356,6 +356,12 @@ def argsort(random, dtype):
     return [values(random, shape, dtype)], {}, lambda x: np.argsort(x, kind="stable")
 
 
+@sampler("sort", kinds="biuf")
+def sort(random, dtype):
+    (x,), _, order = argsort(random, dtype)
+    return [x], {}, lambda x: np.take_along_axis(x, order(x), -1)
+
+
 @sampler("cumulative")
 def cumulative(random, dtype):
     shape = *some_shape(random, most=1), random.choice([19, *SIZES]), *some_shape(random, most=1)
