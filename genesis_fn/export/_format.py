@@ -30,7 +30,7 @@ _WITHOUT_PARAMS = """
     fft floor floor_divide gamma_at_quantile gammainc gammaincc gammaln gather gcd hypot imag
     integer_pow less less_equal log log1p logaddexp logistic lu maximum minimum mul ndtri neg not
     not_equal or pow real relu remainder round rsqrt select shift_left shift_right sign sin sinh
-    sqrt stop_gradient sub tan tanh threefry xor
+    sort sqrt stop_gradient sub tan tanh threefry xor
 """
 _OVER_AXES = """
     flip log_softmax pool_max pool_min reduce_max reduce_min reduce_prod reduce_sum softmax

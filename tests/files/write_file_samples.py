@@ -57,6 +57,7 @@ WRITERS = {
     "checkpoint-v1": lambda path: gf.save(path, sample_tree()),
     "program-v1-ops": lambda path: gf.export.save(path, every_op, X, gf.random.key(0)),
     "program-v1-symbolic": lambda path: gf.export.save(path, symbolic, X, shapes="batch, 3"),
+    "program-v1-sort": lambda path: gf.export.save(path, jnp.sort, X),
 }
 
 if __name__ == "__main__":

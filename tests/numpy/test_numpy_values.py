@@ -183,6 +183,17 @@ def test_long_rows_sort_stably_in_every_dtype(dtype):
     np.testing.assert_array_equal(jnp.argsort(x), np.argsort(x.astype(float), kind="stable"))
 
 
+@pytest.mark.parametrize("shape", [(3, 70), (90, 3001)], ids=str)
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "bfloat16", "float32", "float64"])
+def test_sorted_values_are_those_of_the_stable_order(dtype, shape, device):
+    pool = [-0.0, 0.0, np.nan, np.inf, -np.inf, -2.5, 1] if "float" in dtype else [-7, 0, 1, 100]
+    x = np.random.default_rng(0).choice(pool, shape).astype(dtype)
+    want = np.take_along_axis(x, np.argsort(x.astype(float), kind="stable"), 1).astype(float)
+    got = np.asarray(gf.jit(jnp.sort)(x)).astype(float)
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(want[want == 0]))
+
+
 @pytest.mark.parametrize("combine", ["add", "mul", "min", "max"])
 @pytest.mark.parametrize("size", [0, 5, 32, 300])
 def test_running_totals_expand_to_what_numpy_computes(combine, size):
