@@ -4,9 +4,9 @@ It checks every access against its buffer. It knows nothing of races, registers 
 rules; with `GENESIS_FN_COMPILE_FOR=90` each kernel is also compiled, which covers the last.
 """
 
-import ast
 import ctypes
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from types import SimpleNamespace
@@ -185,8 +185,7 @@ _LANGUAGE: dict[str, Any] = {
 
 def _functions(text: str, **more: Any) -> dict[str, Any]:
     """Define the functions in `text`, over NumPy in place of Triton."""
-    module = ast.parse(text)
-    module.body = [statement for statement in module.body if isinstance(statement, ast.FunctionDef)]
+    module = re.sub(r"(?m)^(import|from) .*", "", text)
     names = {
         "triton": SimpleNamespace(jit=lambda function: function),
         "tl": SimpleNamespace(**_LANGUAGE),
