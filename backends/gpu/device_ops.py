@@ -99,6 +99,25 @@ def logistic(x):
 
 
 @triton.jit
+def tanh(x):
+    """Computes both of its cases: libdevice branches, which keeps elements from overlapping."""
+    if x.dtype == tl.float32:
+        square = x * x
+        series = tl.full((), -0.0057049883, tl.float32)  # a minimax fit of tanh(x) / x
+        series = fma(series, square, tl.full((), 0.020639088, tl.float32))
+        series = fma(series, square, tl.full((), -0.053739715, tl.float32))
+        series = fma(series, square, tl.full((), 0.13331442, tl.float32))
+        series = fma(series, square, tl.full((), -0.3333328, tl.float32))
+        one = tl.full((), 1, tl.float32)
+        gap = _one_instruction("rcp.approx.ftz.f32 $0, $1;", 1 + exp2(tl.abs(x) * 2.88539008))
+        far = libdevice.copysign(fma(gap, -2 * one, one), x)
+        result = tl.where(square < 0.390625, x * fma(series, square, one), far)
+    else:
+        result = libdevice.tanh(x)
+    return result
+
+
+@triton.jit
 def sign(x):
     return tl.where(x == x, (x > 0).to(x.dtype) - (x < 0).to(x.dtype), x)
 
