@@ -94,6 +94,13 @@ class Graph:
 
     def add(self, graph: Any, commands: Sequence[Command], after: list[_Node]) -> list[_Node]:
         """Add `commands` to follow `after`, and give the nodes that they end with."""
+        ends = self.add_each(graph, commands, after)
+        awaited = {n for command in commands for n in command.waits_for}
+        return [node for n, nodes in enumerate(ends) if n not in awaited for node in nodes] or after
+
+    def add_each(
+        self, graph: Any, commands: Sequence[Command], after: list[_Node]
+    ) -> list[list[_Node]]:
         ends: list[list[_Node]] = []
         for command in commands:
             before = [node for n in command.waits_for for node in ends[n]] or after
@@ -109,8 +116,7 @@ class Graph:
                 ends.append(self.repeat(graph, command, before))
             else:
                 ends.append([self.conditional(graph, command, before)])
-        awaited = {n for command in commands for n in command.waits_for}
-        return [node for n, nodes in enumerate(ends) if n not in awaited for node in nodes] or after
+        return ends
 
     def kernel(
         self,
@@ -185,8 +191,11 @@ class Graph:
         node = ok(cu.cuGraphAddNode(graph, [steer(graph, before).handle], None, 1, p))
         for inner, body in zip(p.conditional.phGraph_out, command.bodies):
             last: list[_Node] = []
-            for _ in range(copies):
+            for _ in range(copies - 1):
                 last = self.add(inner, body, last)
-            if not is_branch:
-                steer(inner, last)
+            ends = self.add_each(inner, body, last)
+            if not is_branch:  # as soon as the flag is known, beside the rest of the step
+                flag = command.places[0]
+                users = (n for n, c in enumerate(body) if any(flag in u.places for u in walk([c])))
+                steer(inner, [node for n in users for node in ends[n]] or last)
         return _Node(node)
