@@ -61,6 +61,7 @@ def jax_style_library(package, mode, device):
     if mode == "tuned":
         lax = SimpleNamespace(**vars(lax) | {"scan": partial(lax.scan, unroll=8)})
     place = lib.devices(device)[0]
+    lib.block_until_ready(lib.device_put(np.zeros(1), place))  # no first call starts the device
 
     def prepare(step, state, data, tf32, compiled):
         precision = partial(lib.default_matmul_precision, "tensorfloat32" if tf32 else "float32")
