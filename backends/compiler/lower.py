@@ -21,13 +21,14 @@ from genesis_fn.primitives.reduce import Reduction
 from . import build
 from . import index as ix
 from .index import Index
-from .nodes import FALSE, TRUE, Fold, Node, all_of, axes_of, constant, make
+from .nodes import FALSE, TRUE, Fold, Node, all_of, axes_of, constant, make, number
 from .rows import along_row_p
 
 Steps: TypeAlias = Generator[tuple[Atom, Index], Node, Node]
 Rule: TypeAlias = Callable[..., Steps]
 RULES: dict[Primitive, Rule] = {}
 TINY, MOST_UNROLLED = 4, 16
+LARGE_MATRIX = 1024
 
 
 class Unfusable(Exception):
@@ -75,7 +76,10 @@ def on_tensor_cores(eq: Equation, tiny: int = TINY) -> bool:
     sizes = spec.sizes(x.shape, y.shape)
     kept = spec.out[: out.ndim - unrolled_tail(out.shape, tiny)]
     m, n = (math.prod(sizes[a] for a in side if a in kept) for side in (spec.rows, spec.columns))
-    large = min(m, n) > 1 and m * n >= 64 and math.prod(folded_sizes(eq)) >= 8
+    k = math.prod(folded_sizes(eq))
+    large = min(m, n) > 1 and m * n >= 64 and k >= 8
+    # Even with one row, only they keep up with the reading of a large 16-bit matrix.
+    large |= x.dtype in HALVES and min(m * n, k) >= LARGE_MATRIX
     return large and (x.dtype in HALVES or x.dtype == FLOAT32) and out.dtype != FLOAT64
 
 
@@ -202,6 +206,13 @@ def _quotient(x: Node, y: Node) -> Node:
     def real(value: float) -> Node:
         return constant(value, FLOAT32)
 
+    if (divisor := number(y)) is not None and 2.0**-60 < abs(divisor) < 2.0**60:
+        # Two parts of the reciprocal, of one sign, so that zeros and infinities come through.
+        mantissa, exponent = math.frexp(1 / divisor)
+        high = math.ldexp(math.trunc(mantissa * 2**24), exponent - 24)
+        if low := 1 / divisor - high:
+            return make("fma", (x, real(high), op(ew.mul_p, x, real(low))), None, FLOAT32)
+        return op(ew.mul_p, x, real(high))
     size = op(ew.abs_p, y)  # scaled, so that neither it nor its reciprocal is subnormal
     scale = build.select(op(ew.less_p, real(2.0**126), size), real(0.25), real(1))
     scale = build.select(op(ew.less_p, size, real(2.0**-126)), real(2.0**24), scale)
@@ -275,7 +286,8 @@ def _dot(lowering: Lowering, eq: Equation, index: Index, folded: Index | None) -
         x = yield eq.inputs[0], tuple(at[label] for label in spec.left)
         y = yield eq.inputs[1], tuple(at[label] for label in spec.right)
         pairs.append((x, y))
-    if on_tensor_cores(eq, lowering.tiny) and x.axes - y.axes and y.axes - x.axes:
+    sides = bool(x.axes - y.axes) + bool(y.axes - x.axes)
+    if on_tensor_cores(eq, lowering.tiny) and sides >= 2 - (x.dtype in HALVES):
         recomputed = lowering.recomputes and folded is None
         fold = Fold(axes_of(inner), ew.add_p, eq.params["precision"], recomputed)
         if fold.axes <= x.axes & y.axes:

@@ -33,6 +33,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -171,6 +172,7 @@ def all_of(*conditions: Node) -> Node:
     return make("all", ordered(parts), None, BOOL) if len(parts) > 1 else next(iter(parts), TRUE)
 
 
+@lru_cache(maxsize=1024)
 def footprint(access: Node) -> int:
     """The bytes that a load or a store touches, at most."""
     buffer = access.attr if access.op == "load" else access.attr[0]

@@ -42,6 +42,7 @@ MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles qui
 MOST_DOTS = 8
 MOST_CANDIDATES = 3
 DOUBT, SURE_SECONDS = 0.15, 30e-6
+MATMUL_DOUBT = 0.35  # a lone matmul's pipeline is easily upset
 APART = 2  # a dot that sums over this many times its result's size is not part of a chain
 ON_CHIP = 128
 SMALL, LARGE_TABLE = 4096, 1 << 24  # bytes
@@ -283,10 +284,11 @@ class _Scheduler:
         stores = item.stores(best, axes)
         slack = id(item.eq) in self.has_slack
         seconds = self.seconds(Kernel(finished(stores), background=slack))
-        loads = [node for node in postorder(stores) if node.op == "load"]
+        nodes = postorder(stores)
+        loads = [node for node in nodes if node.op == "load"]
         read = list(dict.fromkeys(load.attr for load in loads))
         own, gain, chosen = best, 0.0, best.state()
-        own.seconds, own.background = seconds, slack
+        own.seconds, own.background, own.dots = seconds, slack, _count_dots(nodes)
         for region in [] if alone else self.candidates(read):
             before = region.state()
             try:
@@ -309,7 +311,7 @@ class _Scheduler:
         best.members[item], best.written[item.buffer], best.seconds = stores, item, seconds
         nodes = postorder(s for member in best.members.values() for s in member)
         best.size = len(nodes)
-        best.dots = sum(node.op == "dot" for node in nodes)
+        best.dots = _count_dots(nodes)
         for node in nodes:
             if node.op in FOLDS:
                 best.folded |= node.attr.axes
@@ -337,7 +339,8 @@ class _Scheduler:
         has_dot = region.dots or (item.eq is not None and item.eq.primitive is dot_p)
         beside = has_dot and item.folded and region.written.keys().isdisjoint(read)
         hidden = bool(beside or (own.background and not region.background))
-        return DOUBT * max(at_stake - SURE_SECONDS, 0) + hidden * self.target.hidden_seconds
+        doubt = MATMUL_DOUBT if region.dots + own.dots == 1 else DOUBT
+        return doubt * max(at_stake - SURE_SECONDS, 0) + hidden * self.target.hidden_seconds
 
     def is_table(self, region: _Region, var: Var) -> bool:
         """Whether the region makes `var`, a large value, from far smaller ones."""
@@ -460,6 +463,10 @@ class _Scheduler:
 
 
 _EFFECTS: Any = object()  # stands for the buffer that every op with an effect writes
+
+
+def _count_dots(nodes: Iterable[Node]) -> int:
+    return sum(node.op == "dot" for node in nodes)
 
 
 def _writer(buffer: Var, atom: Atom, corner: Index) -> Callable[[Lowering, Index, Index], Node]:

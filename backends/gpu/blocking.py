@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cache, cached_property, partial, reduce
 from graphlib import TopologicalSorter
 
 from genesis_fn.backends.compiler import build
@@ -31,9 +31,10 @@ from genesis_fn.primitives.reduce import identity_of
 
 from .chip import Chip
 from .expressions import reach
+from .occupancy import SHORTEST_SIDE
 from .prefetch import with_prefetched_rows
 from .tiling import Tiling, best_tilings
-from .workload import Workload, axis_groups, describe, first_half
+from .workload import Workload, axis_groups, describe, first_half, pass_numbers
 
 
 @dataclass(eq=False, kw_only=True)
@@ -48,13 +49,21 @@ class Blocked(Kernel):
     def blocks(self) -> int:
         return math.prod(axis.size for axis in self.grid)
 
-    def may_overwrite(self, old: Var, new: Var) -> bool:
-        """Whether each block reads only the elements of `old` that it then writes to `new`."""
+    def may_overwrite(self, old: Var, new: Var, in_loops: bool) -> bool:
+        """Whether each block reads only the elements of `old` that it then writes to `new`.
+
+        With `in_loops`, each step of a block's only loop may do so, at the cost of a barrier.
+        """
+        once = in_loops and len(self.loops) == 1 and not self.workload.dots
+        once = once and not any(
+            level and self.loops[0] in node.axes
+            for node, level in pass_numbers(self.nodes, self.loops[0]).items()
+        )
         written = {s.args[0] for s in self.statements if s.op == "store" and s.attr[0] is new}
         return old.type.dtype.itemsize == new.type.dtype.itemsize and all(
             (address := node.args[0]) in written
             and address.axes.issuperset(self.grid)
-            and address.axes.isdisjoint(self.loops)
+            and (once or address.axes.isdisjoint(self.loops))
             and all(n.op != "bounded" for n in postorder([address]))
             for node in self.nodes
             if node.op == "load" and node.attr is old
@@ -62,16 +71,19 @@ class Blocked(Kernel):
 
 
 def _separated(
-    kernel: Kernel, axes: Sequence[Node], folded: Node, part: Node
+    kernel: Kernel, axes: Sequence[Node], parts: Mapping[Node, Node]
 ) -> tuple[list[Node], list[Kernel]]:
-    """Statements that store each `part`'s totals over `folded`, and kernels that go on."""
-    folds, early = first_half(kernel, folded)
-    again, stores, totals = new_axis(part.size), [], {}
-    for fold in folds:
+    """Statements that store the totals over each part of some axes, and kernels that go on."""
+    halves = [first_half(kernel, axis) for axis in parts]
+    early = [s for s in kernel.statements if all(s in statements for _, statements in halves)]
+    stores, totals, counted = [], {}, cache(lambda own: new_axis(math.prod(p.size for p in own)))
+    for fold in dict.fromkeys(fold for folds, _ in halves for fold in folds):
         kept = [axis for axis in axes if axis in fold.axes]
-        partials = Var(ArrayType((part.size, *(axis.size for axis in kept)), fold.dtype))
+        own = tuple(part for axis, part in parts.items() if axis in fold.attr.axes)
+        part, again = ix.flatten(own, tuple(p.size for p in own)), counted(own)
+        partials = Var(ArrayType((again.size, *(axis.size for axis in kept)), fold.dtype))
         here, there = (ix.flatten([p, *kept], partials.type.shape) for p in (part, again))
-        stores.append(build.store(partials, here, fold, [part, *kept]))
+        stores.append(build.store(partials, here, fold, [*own, *kept]))
         whole = Fold(again.axes, fold.attr.combine)
         totals[fold] = make("reduce", (build.load(partials, there),), whole, fold.dtype)
     late: dict[frozenset[Node], list[Node]] = defaultdict(list)
@@ -101,8 +113,8 @@ class _Blocker:
         self.indices: dict[Node, Node] = {}
         self.valid: dict[Node, Node] = {}  # false in the lanes that pad an axis out to its tiles
         self.inner: dict[Node, frozenset[Node]] = {}  # what folding an axis runs over
-        self.part = ix.fresh(tiling.split[1]) if tiling.split else ix.ZERO
-        self.grid, self.fastest = [self.part], []
+        self.parts = {g: ix.fresh(count) for g, count in tiling.split}
+        self.grid, self.fastest = list(self.parts.values()), []
         loops, lanes = {}, []
         free = [
             g
@@ -113,7 +125,7 @@ class _Blocker:
         for g, (axes, group, block) in enumerate(zip(groups, load.groups, tiling.blocks)):
             count, lane = -(-group.size // block), ix.fresh(block)
             if group.folded:
-                part = self.part if tiling.split and tiling.split[0] == g else ix.ZERO
+                part = self.parts.get(g, ix.ZERO)
                 loop = loops[g] = ix.fresh(-(-count // part.size))
                 outer, inner = ix.affine([(part, loop.size), (loop, 1)]), loop.axes | lane.axes
             else:
@@ -125,7 +137,9 @@ class _Blocker:
                 self.fastest.append(fast)
             position = ix.affine([(outer, block), (lane, 1)])
             self.indices.update(zip(axes, ix.unflatten(position, [axis.size for axis in axes])))
-            self.valid.update(dict.fromkeys(axes, ix.inside([position], [group.size])))
+            # Whole tiles are in or out together, so what one shares stays one value.
+            edge = ([position], [group.size]) if group.size % block else ([outer], [count])
+            self.valid.update(dict.fromkeys(axes, ix.inside(*edge)))
             self.inner.update(dict.fromkeys(axes, inner))
             # Tensor cores want a long first dimension, whose tiles then stay in registers.
             lanes.append(((block < 64, group.folded, count == 1) if load.dots else (), g, lane))
@@ -191,8 +205,20 @@ class _Blocker:
             inner = fold.axes.intersection(self.lanes)
             if len(x) == len(y) == 2 and len(inner) == 1 and x & y == inner:
                 return make("dot", (*operands, *decay), fold, FLOAT32)
+            if sorted(map(len, (x, y))) == [1, 2] and len(inner) == 1 and x & y == inner:
+                return self.dot_with_one_row(operands, len(y) == 1, decay, fold)
             operands = [build.binary(ew.mul_p, *(build.cast(x, FLOAT32) for x in operands))]
         return make("reduce", (*operands, *decay), fold, node.dtype) if fold.axes else operands[0]
+
+    def dot_with_one_row(
+        self, operands: list[Node], side: int, decay: Sequence[Node], fold: Fold
+    ) -> Node:
+        """The row is the first of a matrix, and the rest of the result is dropped."""
+        self.lanes.append(lane := ix.fresh(SHORTEST_SIDE))
+        first = build.equal(lane, ix.ZERO)
+        operands[side] = build.zero_unless(first, operands[side])
+        rows = build.zero_unless(first, make("dot", (*operands, *decay), fold, FLOAT32))
+        return make("reduce", (rows,), Fold(lane.axes, ew.add_p), FLOAT32)
 
 
 def blocked(kernel: Kernel, chip: Chip, tiling: Tiling | None = None) -> list[Blocked]:
@@ -203,7 +229,8 @@ def blocked(kernel: Kernel, chip: Chip, tiling: Tiling | None = None) -> list[Bl
     blocker, statements, rest = _Blocker(groups, load, tiling), kernel.statements, []
     if tiling.split:
         axes = [axis for group in groups for axis in group]
-        statements, second = _separated(kernel, axes, groups[tiling.split[0]][0], blocker.part)
+        parts = {groups[g][0]: part for g, part in blocker.parts.items()}
+        statements, second = _separated(kernel, axes, parts)
         rest = [part for finishing in second for part in blocked(finishing, chip)]
     first = Blocked(
         transform(statements, blocker.rebuild, blocker.indices),

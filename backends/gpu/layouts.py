@@ -6,7 +6,6 @@ a small float32 matmul uses the warp-level instructions, which take every layout
 """
 
 import math
-from typing import Any
 
 from genesis_fn.backends.compiler.simplify import Rewrites, Simplifier
 from genesis_fn.primitives import shape
@@ -49,7 +48,9 @@ def _lay_out(s: Simplifier, *args: Array, spec: Spec, precision: str, dtype: DTy
     ]
     aligned = orders if wide else (*orders, spec.out)
     ends = {labels[-1] for labels in aligned if labels and min(m, n, k) >= WORTH_PADDING}
-    odd = (a for a in ends if sizes[a] > PADDED_TO and sizes[a] * args[0].itemsize % 16)
+    # Rows that are read many times are worth starting at whole sectors of the cache.
+    steps = {a: 32 if a in spec.contracted and min(m, n) >= 2 * LARGE_SIDE else 16 for a in ends}
+    odd = (a for a in ends if sizes[a] > PADDED_TO and sizes[a] * args[0].itemsize % steps[a])
     extra = {a: -sizes[a] % PADDED_TO for a in odd}
     if not turns and not extra:
         return None
@@ -66,17 +67,4 @@ def _lay_out(s: Simplifier, *args: Array, spec: Spec, precision: str, dtype: DTy
     return shape.static_slice(y, [0] * y.ndim, [sizes[a] for a in spec.out], [1] * y.ndim)
 
 
-def _as_matrix(s: Simplifier, *args: Array, spec: Spec, precision: str, dtype: DType) -> Any:
-    """One row by a large 16-bit matrix gets a second row, as only tensor cores keep up with it."""
-    side = int(args[1].size < args[0].size)
-    row, matrix, sizes = args[side], args[1 - side], spec.sizes(args[0].shape, args[1].shape)
-    lone = row.size == math.prod(sizes[label] for label in spec.contracted)
-    if not lone or row.dtype not in HALVES or min(row.size, matrix.size // row.size) < LARGE_SIDE:
-        return None
-    rows = shape.pad(shape.reshape(row, (1, *row.shape)), [(0, 1, 0)] + [(0, 0, 0)] * row.ndim)
-    labels = (-1, *spec[side]), spec[1 - side], (-1, *spec.out)
-    both = dot(rows, matrix, labels, precision, dtype)
-    return shape.reshape(shape.slice_axis(both, 0, 0, 1), both.shape[1:])
-
-
-LAYOUTS: Rewrites = {dot_p: [_as_matrix, _lay_out]}
+LAYOUTS: Rewrites = {dot_p: [_lay_out]}

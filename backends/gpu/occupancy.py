@@ -1,5 +1,6 @@
 """What one block holds and how often it repeats, under each of many tilings at once."""
 
+import math
 from collections.abc import Iterable
 from functools import cache, reduce
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 
 from .chip import Chip
 from .rates import Rates
-from .workload import Dot, Extent, Groups, Workload
+from .workload import Access, Dot, Extent, Groups, Workload
+
+SHORTEST_SIDE = 8  # of a matrix on the tensor cores
 
 
 def _most(arrays: Iterable[Any]) -> Any:
@@ -67,14 +70,27 @@ class Occupancy:
             return np.maximum(self.tile(groups) / self.threads, 1)
         return self.tile(groups) / self.spread[:, list(groups)].prod(1)
 
+    def repeats(self, access: Access) -> Any:
+        """How many elements of a tile share each one that is loaded for it."""
+        sides = ((self.blocks[:, g], run) for g, run in access.shared)
+        return math.prod(np.where(run % side == 0, side, 1) for side, run in sides)
+
     def here(self, extent: Extent) -> Any:
         """Whether this kernel computes it, and not the one that finishes a split sum."""
         return self.parts[:, list(extent.deferred)].prod(1) == 1
 
+    def sides(self, dot: Dot) -> tuple[Any, Any]:
+        """The rows and columns of its tile, in the order that `blocking` will give them."""
+        first, second = sorted((dot.rows, dot.columns), key=lambda side: side or (math.inf,))
+        m, n = (self.tile(side) if side else SHORTEST_SIDE for side in (first, second))
+        swapped = (m < 64) | (self.dot_count > 1)
+        return np.where(swapped, np.maximum(m, n), m), np.where(swapped, np.minimum(m, n), n)
+
     def fits_tensor_cores(self, dot: Dot) -> Any:
         lanes = self.blocks > 1
-        counts = [lanes[:, list(side)].sum(1) == 1 for side in (dot.rows, dot.columns, dot.inner)]
-        return np.all(counts, 0) & (lanes[:, list(dot.extent.groups)].sum(1) == 3)
+        sides = [side for side in (dot.rows, dot.columns, dot.inner) if side]
+        counts = [lanes[:, list(side)].sum(1) == 1 for side in sides]
+        return np.all(counts, 0) & (lanes[:, list(dot.extent.groups)].sum(1) == len(sides))
 
     def _shared_memory(self, wanted: Any) -> tuple[Any, Any]:
         """Bytes for one block, and how many stages its loads are ahead of its dots."""
@@ -82,7 +98,7 @@ class Occupancy:
         staged = fixed = scratch = 0 * self.grid
         has_loop = self.loops(tuple(range(len(load.groups)))) | load.sequential
         for access, count in load.accesses:
-            size = count * access.itemsize * self.tile(access.extent.groups)
+            size = count * access.itemsize * self.tile(access.extent.groups) / self.repeats(access)
             streams = self.loops(access.extent.groups) | (access.extent.steps > 1)
             if access.staged or (access.is_load and not load.dots and not load.sequential):
                 staged = staged + size * streams * (wanted > 1)
@@ -114,9 +130,12 @@ class Occupancy:
                 words = words + r.dot_words * count**0.5 * each(kept)
         for access, count in load.accesses:
             if access.is_load:
-                share = r.staged_words if access.staged else r.loaded_words
-                held = each(access.extent.groups) * self.here(access.extent)
-                words = words + share * min(count, 6) * held * max(access.itemsize, 2) / 4
+                share = r.epilogue_words if load.dots else r.loaded_words
+                share = r.staged_words if access.staged else share
+                held = each(access.extent.groups) * self.here(access.extent) / self.repeats(access)
+                size = max(access.itemsize, 2) / 4 if access.staged or not load.dots else 1
+                at_once = count**r.words_growth if load.dots else min(count, 6)
+                words = words + share * at_once * held * size
         for extent, count in load.narrow:
             words = words + r.narrow_words * min(count, 6) * each(extent.groups)
         for dot, _ in load.dots:
@@ -124,6 +143,11 @@ class Occupancy:
             if dot.unit == "float32":  # each operand is split in two, beside a second total
                 parts = each(dot.rows + dot.columns) + each(dot.rows + dot.inner)
                 words = words + r.split_words * parts
+                words = words + r.split_column_words * each(dot.columns + dot.inner)
+            if self.dot_count == 1:  # a long epilogue works on a copy of the result
+                out = tuple(sorted(dot.rows + dot.columns))
+                work = sum(n * self.here(e) for e, n in load.work if e.groups == out)
+                words = words + r.busy_epilogue_words * each(out) * np.minimum(work / 16, 1)
         return (
             words + 0 * self.grid + (r.base_registers_with_dots if load.dots else r.base_registers)
         )

@@ -92,7 +92,7 @@ class Pipeline:
                 step.writes = [*step.writes, arena]
 
         def in_one_step(step: Step, old: Var, new: Var) -> bool:
-            return isinstance(step, Blocked) and step.may_overwrite(old, new)
+            return isinstance(step, Blocked) and step.may_overwrite(old, new, in_place)
 
         copy = self.copy if in_place else None
         plan = plan_memory(steps, program.inputs, scheduled.outputs, donated, in_one_step, copy)
@@ -230,7 +230,7 @@ def _report(kernels: Collection[Blocked], source: Source) -> KernelReport:
     tilings = (
         f"{k.blocks} blocks, tiles "
         + (" x ".join(f"{b}/{g.size}" for b, g in zip(k.tiling.blocks, k.workload.groups)) or "1")
-        + (f", split in {k.tiling.split[1]}" if k.tiling.split else "")
+        + "".join(f", split in {parts}" for _, parts in k.tiling.split)
         for k in kernels
     )
     estimate = max(k.tiling.microseconds for k in kernels)

@@ -17,7 +17,8 @@ from genesis_fn.primitives.sorting import along, argsort_p, sort_p, take_along
 from .legalize import from_ordered_bits, ordered_bits
 from .tiling import power_of_two
 
-LONGEST_RUN, MERGED_AT_ONCE = 4096, 2048
+# One warp sorts fastest; a longer run only saves launches, which few values care more about.
+LONGEST_RUN, WARPS_RUN = 4096, 1024
 MANY_VALUES = 1 << 18  # from here on, sorting without positions repays its extra launches
 FEW = 16  # so many extremes are quicker to pick one by one than to sort for
 
@@ -27,10 +28,10 @@ def _packed(keys: Array) -> Array:
     return (ew.cast(keys, INT64) << 32) | shape.iota(keys.shape, 1, INT64)
 
 
-def _runs(keys: Array, highest: bool = True) -> Array:
+def _runs(keys: Array, longest: int, highest: bool = True) -> Array:
     """Each row cut into runs, the last of them filled up with the `highest` key or the lowest."""
     rows, n = keys.shape
-    run = min(max(power_of_two(n), 8), LONGEST_RUN)
+    run = min(max(power_of_two(n), 8), longest)
     if extra := -n % run:
         filler = ArrayType((rows, extra), keys.dtype), dtypes.extreme(keys.dtype, highest)
         keys = shape.concatenate([keys, shape.full(*filler)], 1)
@@ -43,7 +44,7 @@ def _clipped(x: Array, most: int) -> Array:
 
 def _merged(keys: Array, run: int) -> Array:
     """Rows of sorted runs, merged two by two. A search finds what each tile takes from each."""
-    (rows, n), size = keys.shape, MERGED_AT_ONCE
+    (rows, n), size = keys.shape, WARPS_RUN
     ends = rows, n // size, 2
     row, start = shape.iota(ends, 0), shape.iota(ends, 1) * size
     first = start - start % (2 * run)
@@ -72,7 +73,8 @@ def _merged(keys: Array, run: int) -> Array:
 
 
 def _sorted(keys: Array) -> Array:
-    runs = along_row_p.bind(_runs(keys), how="sort")
+    longest = WARPS_RUN if keys.size >= MANY_VALUES else LONGEST_RUN
+    runs = along_row_p.bind(_runs(keys, longest), how="sort")
     rows, count, run = runs.shape
     merged = shape.reshape(runs, (rows, count * run))
     for doublings in range((count - 1).bit_length()):
@@ -87,7 +89,7 @@ def _order(keys: Array) -> Array:
 
 def _extremes(keys: Array, k: int, highest: bool) -> Array:
     """The `k` highest or lowest of each row of distinct keys, in rising order."""
-    runs = _runs(keys, not highest)
+    runs = _runs(keys, LONGEST_RUN, not highest)
     rows, count, run = runs.shape
     if k > FEW:
         best = shape.slice_axis(along_row_p.bind(runs, how="sort"), 2, (run - k) * highest, k)
@@ -133,7 +135,8 @@ def _with_signed_zeros(ordered: Array, rows: Array) -> Array:
     place = before + cumulative(ew.cast(rows == 0, INT32), 1, "add") - 1
     signed = (rows == 0) & (ew.bitcast(rows, np.dtype(f"i{rows.itemsize}")) < 0)
     place = ew.select(signed, place, ew.like(place, -1))
-    return scatter(ordered, along(place, 1), rows, "set", unique=True)
+    marks = scatter(shape.zeros(signed.type), along(place, 1), signed, "set", unique=True)
+    return ew.select(marks, -ordered, ordered)
 
 
 def _values_alone(s: Simplifier, x: Array) -> Array | None:

@@ -42,6 +42,7 @@ SHORT_BODY = 150  # equations
 TRAFFIC_WEIGHT = 0.3
 COLD_DOT, SECOND_STEP = 1.1, 1.5
 STEP = 2.0  # microseconds that each kernel in a loop of kernels takes at the least
+STEP_FLOPS = 1.66e6  # of one processor in a microsecond, in such a kernel
 
 
 class GpuTarget:
@@ -81,7 +82,7 @@ class GpuTarget:
                 microseconds += size / 2e6 + (not is_unrolled(inner)) * STEP
                 if inner.primitive is dot_p:
                     flops = 2 * size * math.prod(folded_sizes(inner))
-                    microseconds += flops / (self.chip.processors * RATES.float32_flops)
+                    microseconds += flops / (self.chip.processors * STEP_FLOPS)
         return float(eq.params.get("length", ASSUMED_ITERATIONS) * microseconds * 1e-6)
 
     def as_steps(self, eq: Equation) -> Program:

@@ -9,12 +9,13 @@ import numpy as np
 
 from .chip import Chip
 from .cost import LARGEST_TILE, Costs
+from .occupancy import SHORTEST_SIDE
 from .rates import RATES
 from .workload import Workload
 
 COLD_START = 1.8  # what a launch adds in a program, where its code and operands are not at hand
-SPLIT_MARGIN = 0.12  # a second kernel is a sure cost, and the gain from it an estimate
-MOST_TILINGS = 1500
+SPLIT_MARGIN = 0.3  # a second kernel is a sure cost, and the gain from it an estimate
+MOST_TILINGS, MOST_PARTS = 1500, 2048
 SPLITS = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024])
 WARPS = np.array([1, 2, 4, 8, 16])
 
@@ -22,7 +23,7 @@ WARPS = np.array([1, 2, 4, 8, 16])
 class Tiling(NamedTuple):
     microseconds: float
     blocks: tuple[int, ...]  # for each group
-    split: tuple[int, int] | None  # a group, and into how many parts
+    split: tuple[tuple[int, int], ...]  # groups, and into how many parts
     warps: int
     stages: int
     spills: bool = False  # it is expected to need more registers than there are
@@ -43,10 +44,10 @@ def _block_sizes(load: Workload, g: int) -> list[int]:
     # A longer step along a contraction only costs stages.
     longest = 128 if all(g in dot.inner for dot in dots) and group.size > 256 else 256
     sizes = [n for n in (16, 32, 64, 128, 256) if n <= min(max(full, 16), longest)] if sides else []
-    if longest == 128 and load.dots[0][0].unit == "float32":
+    if longest == 128:
         sizes = sizes[1:]  # 16 measures a fifth slower than 32
     if sides and not group.folded and (load.sequential or full <= 8):
-        sizes.insert(0, 8)  # the tensor cores' shortest side
+        sizes.insert(0, SHORTEST_SIDE)
     # A dot takes one lane from each side, and none from its batch.
     return [1] * (len(sides) < len(dots) or any(len(side) > 1 for side in sides)) + sizes
 
@@ -80,31 +81,35 @@ def _with_warps(load: Workload, blocks: Any) -> tuple[Any, Any]:
     else:
         each = largest / (32 * WARPS)
         allowed = ((each >= 1) | (WARPS == 1)) & (
-            (each <= 16 + 16 * bool(load.folds)) | (WARPS == 16)
+            (each <= 16 + 16 * bool(load.folds or load.networks)) | (WARPS == 16)
         )
-        allowed &= (each <= 2) | (WARPS >= 4)
+        allowed &= (each <= 2) | (WARPS >= 4) | bool(load.folds or load.networks)
     row, column = np.nonzero(allowed & (largest <= max(LARGEST_TILE // 2, largest.min())))
     return blocks[row], WARPS[column]
 
 
 def _with_splits(load: Workload, chip: Chip, blocks: Any, warps: Any) -> tuple[Any, Any, Any]:
-    outer = np.ceil(np.array([group.size for group in load.groups], float) / blocks)
-    grid = outer[:, [not group.folded for group in load.groups]].prod(1)[:, None]
-    found = [(blocks, np.ones_like(blocks), warps)]
-    for g, group in enumerate(load.groups):
-        if group.splittable:
-            # Enough parts to fill the chip, or one for each tile, which leaves no loop.
-            tiles = outer[:, g, None]
-            counts = np.hstack(
-                [
-                    np.where((tiles > SPLITS) & (grid * SPLITS <= 8 * chip.processors), SPLITS, 0),
-                    tiles,
-                ]
-            )
-            row, column = np.nonzero((counts > 1) & (counts <= min(group.size // 4, 2048)))
-            parts = np.ones((len(row), len(load.groups)))
-            parts[:, g] = counts[row, column]
-            found.append((blocks[row], parts, warps[row]))
+    sizes = np.array([group.size for group in load.groups], float)
+    free = [not group.folded for group in load.groups]
+
+    def split(g: int, blocks: Any, parts: Any, warps: Any) -> tuple[Any, Any, Any]:
+        # Enough parts to fill the chip, or one for each tile, which leaves no loop.
+        outer = np.ceil(sizes / blocks)
+        tiles, grid = outer[:, g, None], np.where(free, outer, parts).prod(1)[:, None]
+        room = chip.processors * np.maximum(32 // warps, 8)[:, None]
+        counts = np.hstack([np.where((tiles > SPLITS) & (grid * SPLITS <= room), SPLITS, 0), tiles])
+        row, column = np.nonzero((counts > 1) & (counts <= min(sizes[g] // 4, MOST_PARTS)))
+        parts = parts[row]
+        parts[:, g] = counts[row, column]
+        return blocks[row], parts, warps[row]
+
+    whole = blocks, np.ones_like(blocks), warps
+    once = {g: split(g, *whole) for g, group in enumerate(load.groups) if group.splittable}
+    found = [whole, *once.values()]
+    if load.sums_both_ways:  # a block takes one tile of one side, and a part of the other
+        for g, other in itertools.permutations(once, 2):
+            rows = once[g][1][:, g] * once[g][0][:, g] >= sizes[g]
+            found.append(split(other, *(x[rows] for x in once[g])))
     blocks, parts, warps = map(np.concatenate, zip(*found))
     return blocks, parts, warps
 
@@ -133,7 +138,7 @@ def best_tilings(load: Workload, chip: Chip, count: int = 1) -> list[Tiling]:
     spills = costs.registers(RATES) > 255
 
     def tiling(row: int) -> Tiling:
-        parted = next(((g, int(n)) for g, n in enumerate(costs.parts[row]) if n > 1), None)
+        parted = tuple((g, int(n)) for g, n in enumerate(costs.parts[row]) if n > 1)
         options = int(warps[row]), int(costs.stages[row]), bool(spills[row])
         return Tiling(float(times[row]), tuple(map(int, blocks[row])), parted, *options)
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from genesis_fn.backends.compiler import index as ix
@@ -25,7 +26,7 @@ from genesis_fn.primitives.core.dtypes import HALVES
 from .layouts import LaidOut
 
 Groups = tuple[int, ...]
-HELD_ROW, SHORT_INNER, FEW_OPERANDS = 4096, 64, 8
+HELD_ROW, SHORT_INNER, FEW_OPERANDS, LONG_SIDE = 4096, 64, 8, 512
 ASSUMED_ITERATIONS = 64  # of a `while`
 
 
@@ -53,6 +54,7 @@ class Access(NamedTuple):
     innermost: int | None
     is_load: bool
     staged: bool  # it goes to a dot through shared memory
+    shared: tuple[tuple[int, int], ...] = ()  # (group, run along it that has one element)
 
 
 class Dot(NamedTuple):
@@ -78,10 +80,17 @@ class Workload(NamedTuple):
     masked: Groups  # a mask on positions relates these, so a loop may skip half its steps
     narrow: tuple[tuple[Extent, int], ...]  # accesses that move one element at a time
     apart: tuple[tuple[Extent, int], ...]  # sums beside the dots, in another layout than theirs
+    networks: tuple[tuple[Extent, int, bool], ...] = ()  # the group sorted; whether only merged
 
     @property
     def sequential(self) -> bool:
         return any(extent.steps > 1 for extent, _ in self.work)
+
+    @property
+    def sums_both_ways(self) -> bool:
+        """Whether it sums a large table, and blocks can share out neither side without a split."""
+        long = [group for group in self.groups if group.size >= LONG_SIDE]
+        return not self.dots and len(long) == 2 and all(group.splittable for group in long)
 
 
 def _size(axes: Iterable[Node]) -> int:
@@ -94,6 +103,7 @@ def _accesses(nodes: Iterable[Node]) -> list[Node]:
     return sorted(found, key=lambda node: (-footprint(node), node.op == "load"))
 
 
+@lru_cache(maxsize=1024)  # a growing kernel is described again for each value that may join it
 def _innermost(access: Node) -> Node | None:
     address = access.args[0]
     axes = ordered(axis for axis in address.axes if not axis.sequential)
@@ -101,6 +111,7 @@ def _innermost(access: Node) -> Node | None:
     return best if best is not None and ix.stride(address, best) <= 16 else None
 
 
+@lru_cache(maxsize=1024)
 def _is_vector(access: Node) -> bool:
     """Whether its runs of adjacent elements all start at multiples of 8 bytes."""
     coefficients, start = ix.terms(access.args[0])
@@ -111,6 +122,13 @@ def _is_vector(access: Node) -> bool:
         else:
             start = math.gcd(start, step)
     return run > 1 and start * access.dtype.itemsize % 8 == 0
+
+
+def _shared_runs(access: Node) -> list[tuple[Node, int]]:
+    """The axes that it follows in steps, as it does a scale for each group of weights."""
+    atoms = ix.terms(access.args[0])[0]
+    steps = [a for a in atoms if a.op == "quotient" and a.args[0].op == "axis"]
+    return [(a.args[0], a.attr) for a in steps if sum(a.axes <= b.axes for b in atoms) == 1]
 
 
 def _masks(nodes: Iterable[Node]) -> list[Node]:
@@ -161,8 +179,9 @@ def axis_groups(nodes: Sequence[Node]) -> list[list[Node]]:
             for axis in axes:
                 roles[axis].append((number, part))
     # A transposition needs a tile with both of the axes that are contiguous somewhere.
-    contiguous = {_innermost(a) for a in accesses if 4 * footprint(a) >= footprint(accesses[0])}
-    if len(contiguous - {None}) > 1 and not dots:
+    largest = footprint(accesses[0]) if accesses and not dots else math.inf
+    contiguous = {_innermost(a) for a in accesses if 4 * footprint(a) >= largest}
+    if len(contiguous - {None}) > 1:
         for axis in filter(None, contiguous):
             roles[axis].append(axis)
     for side in () if dots else _sides_of_table(nodes):
@@ -222,7 +241,7 @@ def _instructions(node: Node) -> float:
         return weight(node.attr[0])
     if node.op == "along":
         steps = math.log2(node.args[1].size)
-        return {"sort": 4 * steps**2, "merge": 8 * steps}.get(node.attr, 8)
+        return {"sort": steps**2 / 2, "merge": steps}.get(node.attr, 2) * node.dtype.itemsize
     if node.op in ("quotient", "modulo", "checked"):
         return 3
     return 0.25 if node.op in INDEX_OPS or node.op in ("load", "store") else node.op != "dot"
@@ -298,6 +317,7 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
             after_dots.add(node)
     apart = Counter(extent(node) for node in folds if after_dots and node not in after_dots)
     narrow = Counter(extent(node) for node in _accesses(nodes) if not _is_vector(node))
+    networks = [node for node in nodes if node.op == "along" and node.attr in ("sort", "merge")]
     staged = {
         arg for node in folds if node.op == "dot" for arg in node.args[:2] if arg.op == "load"
     }
@@ -319,9 +339,9 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         if node.op in ("load", "store"):
             inner = _innermost(node)
             innermost = None if inner is None else number[inner]
-            accesses[
-                Access(where, node.dtype.itemsize, innermost, node.op == "load", node in staged)
-            ] += 1
+            runs = tuple((number[a], run) for a, run in _shared_runs(node) if a in number)
+            kind = node.op == "load", node in staged
+            accesses[Access(where, node.dtype.itemsize, innermost, *kind, runs)] += 1
             moved[node.attr if node.op == "load" else node.attr[0]] += footprint(node)
         elif node.op == "dot":
             x, y, inner_axes = node.args[0], node.args[1], node.attr.axes
@@ -371,4 +391,5 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         among(axes_of(c for c in _masks(nodes) if len(among(c.axes)) > 1)) if dots else (),
         tuple(narrow.items()),
         tuple(apart.items()),
+        tuple((extent(n), number[n.args[1]], n.attr == "merge") for n in networks),
     )

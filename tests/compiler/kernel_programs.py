@@ -47,6 +47,11 @@ def dequantised_matmul(array, tokens, groups, group, n):
     return f, array(tokens, groups * group), weights, array(groups, 1, n, scale=0.01)
 
 
+@program((1030, 1040), (2880, 3000), (BF16,))
+def one_row_by_a_matrix(array, k, n):
+    return lambda x, w: (jnp.tanh(x @ w / 40), w[:, :k] @ x), array(k), array(k, n)
+
+
 @program((90, 24), (4100, 64), (F32, BF16))
 def chain_of_narrow_matmuls(array, rows, width):
     def f(x, a, b, c):
@@ -99,7 +104,7 @@ def reductions(array, *shape):
     return f, array(*shape)
 
 
-@program((60,), (1500,))
+@program((520,), (1500,))
 def pairwise_energy(array, points):
     def f(x):
         return lax.rsqrt(((x[:, None] - x[None]) ** 2).sum(-1) + 0.1).sum(1)

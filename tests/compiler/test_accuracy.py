@@ -46,6 +46,22 @@ def test_long_sums(shape, axis, dtype, bound, device):
     assert relative_error(gf.jit(lambda x: x.sum(axis))(x), widened(x).sum(axis)) < bound
 
 
+def test_tanh_is_right_to_its_last_bits(device):
+    x = np.r_[np.geomspace(1e-30, 50, 20_000), np.linspace(0.3, 1.5, 20_000), 0, np.inf]
+    x = np.r_[x, -x].astype(np.float32)
+    got = np.asarray(gf.jit(jnp.tanh)(x))
+    np.testing.assert_allclose(got, np.tanh(widened(x)), 2 * ULP)
+    assert np.array_equal(np.signbit(got), np.signbit(x)) and abs(got).max() == 1
+
+
+@pytest.mark.parametrize("divisor", [3, 49, -30, 96**0.5, 0.25, 1e-7, 1e30])
+def test_dividing_by_a_constant_rounds_as_a_division(divisor, device):
+    x = np.r_[np.arange(5000) * divisor, normal(np.random.default_rng(0), 5000), -0.0, np.inf]
+    x = x.astype(np.float32)
+    got = np.asarray(gf.jit(lambda x: x / divisor)(x))
+    assert got.tobytes() == (x / np.float32(divisor)).tobytes()
+
+
 def test_variance_far_from_zero_does_not_cancel(device):
     x = normal(np.random.default_rng(0), 16, 4096) + np.float32(1e4)
     assert relative_error(gf.jit(lambda x: x.var(1))(x), widened(x).var(1)) < 1e-5

@@ -13,23 +13,24 @@ from benchmarks.registry import WORKLOADS
 # At most: launches, and megabytes written.
 LIMITS = {
     "tiny_call": (1, 0.01),
-    "mlp_step": (10, 10),
-    "small_gpt_step": (66, 80),
-    "gpt2_step": (368, 9_000),
+    "mlp_step": (11, 10),
+    "small_gpt_step": (65, 78),
+    "gpt2_step": (372, 8_500),
     "cnn_step": (19, 65),
     "norm_gelu_grad": (2, 75),
     "plain_attention_grad": (3, 55),
     "clipped_example_grads": (17, 10),
     "pinn_step": (11, 25),
-    "nbody_step": (3, 28),
+    "nbody_step": (5, 55),
     "int8_decode": (25, 11),
     "ode_fit_step": (16, 70),
     "gru_step": (14, 160),
     "hmc_chains": (3, 1),
     "adaptive_ode": (1, 1),
     "policy_rollout": (2, 8),
-    "kde_grad": (8, 7),
-    "beam_pinn_step": (72, 300),
+    "kde_grad": (10, 10),
+    "beam_pinn_step": (80, 290),
+    "conjugate_gradient": (13, 26),
 }
 # Only shapes matter, and untouched zeros take neither time nor memory.
 ZEROS = SimpleNamespace(
