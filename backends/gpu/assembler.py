@@ -1,4 +1,4 @@
-"""Which `ptxas` turns PTX into machine code, and what it is spared.
+"""Which `ptxas` turns PTX into machine code, and what it and LLVM are spared.
 
 The one in Triton's wheel (CUDA 12.8 or 12.9) miscompiles some chains of Hopper's warpgroup matmuls,
 so the package depends on NVIDIA's newer one.
@@ -8,7 +8,7 @@ import importlib.metadata
 import itertools
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,8 @@ from typing import Any
 
 FIXED_IN = 13, 3
 _WIDE_ADD = re.compile(r"add\.s64\s+(%rd\d+), (%rd\d+), (-?\d{17,});")
+_SUM = re.compile(r"(%[\w.]+) = (?:add|sub|or|zext|sext|trunc) ")
+_TRUNCATION = re.compile(r"%([\w.]+) = (trunc [a-z ]*i\d+ (%[\w.]+) to (i\d+))")
 
 
 @cache
@@ -48,6 +50,21 @@ def with_narrow_descriptors(ptx: str) -> str:
     return _WIDE_ADD.sub(narrowed, ptx) if descriptors else ptx
 
 
+def with_opaque_truncations(llvm_ir: str) -> str:
+    """Freeze each truncated sum.
+
+    LLVM moves constants out of addresses, and takes one through a truncation that it wraps in
+    (llvm-project pull request 221381). A kernel then reads or writes 256 elements too far on.
+    """
+    sums = set(_SUM.findall(llvm_ir))
+
+    def frozen(cut: re.Match[str]) -> str:
+        steps = f"%cut.{cut[1]} = {cut[2]}\n  %{cut[1]} = freeze {cut[4]} %cut.{cut[1]}"
+        return steps if cut[3] in sums else cut[0]
+
+    return _TRUNCATION.sub(frozen, llvm_ir)
+
+
 @contextmanager
 def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     original = getattr(owner, name)
@@ -65,13 +82,14 @@ def assembling() -> Iterator[None]:
     from triton.backends.nvidia.compiler import CUDABackend
     from triton.compiler import compiler
 
-    original, keys = CUDABackend.make_cubin, itertools.count()
+    def mending(stage: str, mend: Callable[[str], str]) -> Any:
+        run = getattr(CUDABackend, stage)
+        return _replaced(CUDABackend, stage, lambda b, text, *rest: run(b, mend(text), *rest))
 
-    def make_cubin(backend: Any, ptx: str, *rest: Any) -> Any:
-        return original(backend, with_narrow_descriptors(ptx), *rest)
-
+    keys = itertools.count()
     with ExitStack() as stack:
-        stack.enter_context(_replaced(CUDABackend, "make_cubin", make_cubin))
+        stack.enter_context(mending("make_ptx", with_opaque_truncations))
+        stack.enter_context(mending("make_cubin", with_narrow_descriptors))
         # That cache is unbounded, and its key takes a second: a hash of all of Triton's files.
         stack.enter_context(_replaced(compiler, "get_cache_key", lambda *_, **__: str(next(keys))))
         for group in (knobs.cache, knobs.compilation, knobs.nvidia):
