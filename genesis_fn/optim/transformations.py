@@ -162,6 +162,11 @@ def trace(
     return GradientTransformation(lambda p: TraceState(_zeros(p, accumulator_dtype)), update)
 
 
+def _weight_so_far(decay: Any, steps: Array) -> Array:
+    """`1 - decay**steps`, which written so would lose three digits in the first steps."""
+    return -jnp.expm1(steps * jnp.log(decay))
+
+
 def scale_by_adam(
     b1: Any = 0.9,
     b2: Any = 0.999,
@@ -185,10 +190,11 @@ def scale_by_adam(
 
         def direction(g: Array, m: Array, v: Array) -> Array:
             steps = jnp.astype(count, jnp.real(v).dtype)
-            mean = m / (1 - b1**steps)
+            mean = m / _weight_so_far(b1, steps)
             if nesterov:
-                mean = b1 * m / (1 - b1 ** (steps + 1)) + (1 - b1) * g / (1 - b1**steps)
-            return mean / (jnp.sqrt(v / (1 - b2**steps) + eps_root) + eps)  # type: ignore[no-any-return]
+                mean = b1 * m / _weight_so_far(b1, steps + 1)
+                mean = mean + (1 - b1) * g / _weight_so_far(b1, steps)
+            return mean / (jnp.sqrt(v / _weight_so_far(b2, steps) + eps_root) + eps)  # type: ignore[no-any-return]
 
         result = _cast_like(tree.map(direction, wide, mu, nu), updates)
         return result, ScaleByAdamState(count, _cast_like(mu, state.mu), _cast_like(nu, state.nu))

@@ -48,9 +48,10 @@ def test_every_public_function_has_a_case():
     assert functions == {*STEPS, *SCHEDULES, "apply_updates", "global_norm", "dynamic_loss_scaling"}
 
 
-def history(o, optimizer, wrap=lambda f: f):
-    params, state, seen = PARAMS, optimizer.init(PARAMS), []
-    for gradient in GRADIENTS:
+def history(o, optimizer, wrap=lambda f: f, dtype=np.float32):
+    params, gradients = gf.tree.map(lambda x: x.astype(dtype), (PARAMS, GRADIENTS))
+    state, seen = optimizer.init(params), []
+    for gradient in gradients:
         updates, state = wrap(optimizer.update)(gradient, state, params)
         params = o.apply_updates(params, updates)
         seen += [*gf.tree.leaves(params), *gf.tree.leaves(state)]
@@ -61,8 +62,10 @@ def history(o, optimizer, wrap=lambda f: f):
 def test_steps_match_optax(name):
     optax = pytest.importorskip("optax")
     ours, theirs = history(optim, STEPS[name](optim), gf.jit), history(optax, STEPS[name](optax))
-    for got, expected in zip(ours, theirs, strict=True):
-        assert got.dtype == expected.dtype
+    with pytest.importorskip("jax").enable_x64():  # in float32, optax's Adam is off by 1e-5 itself
+        exact = history(optax, STEPS[name](optax), dtype=np.float64)
+    for got, alike, expected in zip(ours, theirs, exact, strict=True):
+        assert got.dtype == alike.dtype
         np.testing.assert_allclose(np.asarray(got, "f"), np.asarray(expected, "f"), 1e-5, 1e-6)
 
 
