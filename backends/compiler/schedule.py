@@ -42,7 +42,7 @@ MOST_NODES = 1200  # in a kernel, which keeps scheduling linear and compiles qui
 MOST_DOTS = 8
 MOST_CANDIDATES = 3
 DOUBT, SURE_SECONDS = 0.15, 30e-6
-MATMUL_DOUBT = 0.35  # a lone matmul's pipeline is easily upset
+MATMUL_DOUBT = 0.35  # a prologue or another sum easily upsets a lone matmul's pipeline
 APART = 2  # a dot that sums over this many times its result's size is not part of a chain
 ON_CHIP = 128
 SMALL, LARGE_TABLE = 4096, 1 << 24  # bytes
@@ -339,7 +339,7 @@ class _Scheduler:
         has_dot = region.dots or (item.eq is not None and item.eq.primitive is dot_p)
         beside = has_dot and item.folded and region.written.keys().isdisjoint(read)
         hidden = bool(beside or (own.background and not region.background))
-        doubt = MATMUL_DOUBT if region.dots + own.dots == 1 else DOUBT
+        doubt = MATMUL_DOUBT if item.folded and region.dots + own.dots == 1 else DOUBT
         return doubt * max(at_stake - SURE_SECONDS, 0) + hidden * self.target.hidden_seconds
 
     def is_table(self, region: _Region, var: Var) -> bool:

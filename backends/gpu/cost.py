@@ -36,7 +36,7 @@ class Costs(Occupancy):
         load, moved, exposed, waiting = self.load, 0.0, 0.0, 0.0
         narrow = {extent for extent, _ in load.narrow}
         for access, count in load.accesses:
-            tile = self.tile(access.extent.groups) / self.repeats(access)
+            tile = self.tile(access.extent.groups)
             times = self.times(access.extent)
             run, size = self.run(access), count * access.itemsize * tile * times
             size = size * (np.maximum(32 / run, 1) + r.short_run / np.maximum(run, 32))
@@ -132,7 +132,7 @@ class Costs(Occupancy):
         total = load.traffic * min(1, 0.4 + load.traffic / 60e6)
         for access, count in load.accesses if load.traffic > L2_BYTES else ():
             size = access.itemsize * math.prod(load.groups[g].size for g in access.extent.groups)
-            partly = (self.run(access) < CACHE_LINE) * (bool(load.dots) and not access.shared)
+            partly = (self.run(access) < CACHE_LINE) * bool(load.dots)
             total = total + r.part_of_line * min(count * size, load.traffic) * partly
             if access.extent.passes and not load.dots:
                 size = count * access.itemsize * self.tile(access.extent.groups)

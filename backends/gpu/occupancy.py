@@ -9,7 +9,7 @@ import numpy as np
 
 from .chip import Chip
 from .rates import Rates
-from .workload import Access, Dot, Extent, Groups, Workload
+from .workload import Dot, Extent, Groups, Workload
 
 SHORTEST_SIDE = 8  # of a matrix on the tensor cores
 
@@ -70,11 +70,6 @@ class Occupancy:
             return np.maximum(self.tile(groups) / self.threads, 1)
         return self.tile(groups) / self.spread[:, list(groups)].prod(1)
 
-    def repeats(self, access: Access) -> Any:
-        """How many elements of a tile share each one that is loaded for it."""
-        sides = ((self.blocks[:, g], run) for g, run in access.shared)
-        return math.prod(np.where(run % side == 0, side, 1) for side, run in sides)
-
     def here(self, extent: Extent) -> Any:
         """Whether this kernel computes it, and not the one that finishes a split sum."""
         return self.parts[:, list(extent.deferred)].prod(1) == 1
@@ -98,7 +93,7 @@ class Occupancy:
         staged = fixed = scratch = 0 * self.grid
         has_loop = self.loops(tuple(range(len(load.groups)))) | load.sequential
         for access, count in load.accesses:
-            size = count * access.itemsize * self.tile(access.extent.groups) / self.repeats(access)
+            size = count * access.itemsize * self.tile(access.extent.groups)
             streams = self.loops(access.extent.groups) | (access.extent.steps > 1)
             if access.staged or (access.is_load and not load.dots and not load.sequential):
                 staged = staged + size * streams * (wanted > 1)
@@ -132,7 +127,7 @@ class Occupancy:
             if access.is_load:
                 share = r.epilogue_words if load.dots else r.loaded_words
                 share = r.staged_words if access.staged else share
-                held = each(access.extent.groups) * self.here(access.extent) / self.repeats(access)
+                held = each(access.extent.groups) * self.here(access.extent)
                 size = max(access.itemsize, 2) / 4 if access.staged or not load.dots else 1
                 at_once = count**r.words_growth if load.dots else min(count, 6)
                 words = words + share * at_once * held * size

@@ -16,6 +16,7 @@ from .workload import Workload
 COLD_START = 1.8  # what a launch adds in a program, where its code and operands are not at hand
 SPLIT_MARGIN = 0.3  # a second kernel is a sure cost, and the gain from it an estimate
 MOST_TILINGS, MOST_PARTS = 1500, 2048
+UNROUNDED_TERMS = 32  # tensor cores truncate as they add, so float32 moves its total out this often
 SPLITS = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024])
 WARPS = np.array([1, 2, 4, 8, 16])
 
@@ -46,6 +47,10 @@ def _block_sizes(load: Workload, g: int) -> list[int]:
     sizes = [n for n in (16, 32, 64, 128, 256) if n <= min(max(full, 16), longest)] if sides else []
     if longest == 128:
         sizes = sizes[1:]  # 16 measures a fifth slower than 32
+    if all(g in dot.inner and dot.unit == "float32" for dot in dots):
+        sizes = [n for n in sizes if n <= UNROUNDED_TERMS]
+    # A tile that straddles two groups of weights would load a scale for each element.
+    sizes = [n for n in sizes if group.run % n == 0] or sizes
     if sides and not group.folded and (load.sequential or full <= 8):
         sizes.insert(0, SHORTEST_SIDE)
     # A dot takes one lane from each side, and none from its batch.
@@ -77,7 +82,10 @@ def _with_warps(load: Workload, blocks: Any) -> tuple[Any, Any]:
             rows,
         )
         lone = sum(count for _, count in load.dots) == 1
-        allowed = (WARPS == 4) | ((WARPS == 8) & ((rows >= 128) | (lone & (largest >= 8192))))
+        many = (rows >= 128) | (lone & (largest >= 8192))
+        if lone and not load.sequential:  # eight warps have too little each of a thin result
+            many &= blocks[:, sides].prod(1)[:, None] >= 4096
+        allowed = (WARPS == 4) | ((WARPS == 8) & many)
     else:
         each = largest / (32 * WARPS)
         allowed = ((each >= 1) | (WARPS == 1)) & (

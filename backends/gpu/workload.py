@@ -37,6 +37,7 @@ class Group(NamedTuple):
     folded: bool  # so a block needs all of it, at once or in a loop
     whole: bool  # it must be on chip at once
     splittable: bool  # blocks may each fold a part of it, for a second kernel to finish
+    run: int = 0  # some load is the same along this many positions, like the scale of int8 weights
 
 
 class Extent(NamedTuple):
@@ -54,7 +55,6 @@ class Access(NamedTuple):
     innermost: int | None
     is_load: bool
     staged: bool  # it goes to a dot through shared memory
-    shared: tuple[tuple[int, int], ...] = ()  # (group, run along it that has one element)
 
 
 class Dot(NamedTuple):
@@ -124,11 +124,11 @@ def _is_vector(access: Node) -> bool:
     return run > 1 and start * access.dtype.itemsize % 8 == 0
 
 
-def _shared_runs(access: Node) -> list[tuple[Node, int]]:
-    """The axes that it follows in steps, as it does a scale for each group of weights."""
-    atoms = ix.terms(access.args[0])[0]
-    steps = [a for a in atoms if a.op == "quotient" and a.args[0].op == "axis"]
-    return [(a.args[0], a.attr) for a in steps if sum(a.axes <= b.axes for b in atoms) == 1]
+def _shortest_run(nodes: Iterable[Node], axes: Sequence[Node]) -> int:
+    """Among the loads that follow only the outer of `axes`, the least size of the rest."""
+    followed = ([a in n.axes for a in reversed(axes)] for n in nodes if n.op == "load")
+    counts = [own.index(True) for own in followed if True in own and not own[0]]
+    return _size(axes[-min(counts) :]) if counts else 0
 
 
 def _masks(nodes: Iterable[Node]) -> list[Node]:
@@ -294,9 +294,8 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
                 # The second kernel is priced as elementwise work, so it may have no folds.
                 if splittable := kept.issuperset(folds):
                     early[g] = kept
-        described.append(
-            Group(math.prod(a.size for a in axes), g in folded, g in whole, splittable)
-        )
+        run = _shortest_run(nodes, axes) if g in folded and len(axes) > 1 else 0
+        described.append(Group(_size(axes), g in folded, g in whole, splittable, run))
 
     def extent(node: Node) -> Extent:
         axes = node.axes | node.attr.axes if node.op in FOLDS else node.axes
@@ -339,9 +338,8 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         if node.op in ("load", "store"):
             inner = _innermost(node)
             innermost = None if inner is None else number[inner]
-            runs = tuple((number[a], run) for a, run in _shared_runs(node) if a in number)
             kind = node.op == "load", node in staged
-            accesses[Access(where, node.dtype.itemsize, innermost, *kind, runs)] += 1
+            accesses[Access(where, node.dtype.itemsize, innermost, *kind)] += 1
             moved[node.attr if node.op == "load" else node.attr[0]] += footprint(node)
         elif node.op == "dot":
             x, y, inner_axes = node.args[0], node.args[1], node.attr.axes

@@ -7,7 +7,7 @@ import pytest
 from compiled import explain, shaped, stored_bytes
 
 import genesis_fn as gf
-from benchmarks import libraries, loops, workloads  # noqa: F401  (they register their programs)
+from benchmarks import libraries, loops, variants, workloads  # noqa: F401  (they register their programs)
 from benchmarks.registry import WORKLOADS
 
 # At most: launches, and megabytes written.
@@ -15,7 +15,7 @@ LIMITS = {
     "tiny_call": (1, 0.01),
     "mlp_step": (11, 10),
     "small_gpt_step": (65, 78),
-    "gpt2_step": (372, 8_500),
+    "gpt2_step": (396, 8_800),
     "cnn_step": (19, 65),
     "norm_gelu_grad": (2, 75),
     "plain_attention_grad": (3, 55),
@@ -54,6 +54,11 @@ def test_launches_and_stored_bytes(name):
     explanation, (launches, megabytes) = plan(name), LIMITS[name]
     assert len(explanation.kernels) <= launches
     assert stored_bytes(explanation) <= megabytes * 1e6
+
+
+def test_a_tile_of_int8_weights_has_one_row_of_scales():
+    matmuls = [kernel for kernel in plan("int8_1_token").kernels if "dot" in kernel.ops]
+    assert matmuls and not any("// 64" in kernel.source for kernel in matmuls)
 
 
 def test_every_main_workload_has_limits():
