@@ -165,15 +165,16 @@ class Costs(Occupancy):
         alone = r.first_load + (exposed + partials) / r.exposed_bytes
         alone = alone + np.where(self.stages > 1, overlapped, working + waiting)
 
-        def rounds(at_once: Any) -> Any:
-            # Beside a kernel in the background, others use the processors that it leaves idle.
+        def in_rounds(at_once: Any, each: Any) -> Any:
+            # Others use the processors that a short kernel in the background leaves idle.
             share = self.grid / at_once
-            return np.ceil(share) - load.background * r.shared_out * (np.ceil(share) - share)
+            idle = np.minimum(r.shared_out * (np.ceil(share) - share) * each, r.most_shared_out)
+            return np.ceil(share) * each - load.background * idle
 
         bounds = (
             self.traffic(r, resident) / r.dram_bytes,
-            rounds(chip.processors) * busy,
-            rounds(chip.processors * resident) * alone,
+            in_rounds(chip.processors, busy),
+            in_rounds(chip.processors * resident, alone),
             self.grid * r.per_block,
         )
         # Spills go to the L1 cache, which has the room that shared memory leaves.
@@ -182,7 +183,9 @@ class Costs(Occupancy):
         total = _soft_maximum(r.chip_overlap, *bounds) * spilled + r.launch
         # Neither starting the blocks nor waiting for the last of them is wholly hidden.
         total = total + self.grid * r.per_block / 8 + r.last_block * np.minimum(alone, 10)
-        total = total + (partials > 0) * r.second_launch + partials * self.grid / r.partial_bytes
+        stored = partials * self.grid
+        stored = stored + np.maximum(stored - L2_BYTES, 0) * 2  # the rest goes to memory and back
+        total = total + (partials > 0) * r.second_launch + stored / r.partial_bytes
 
         if not load.dots:  # rounding errors grow with the number of terms that one register adds
             total = total * np.clip(self.trips.max(1, initial=1) / LONGEST_SUM, 1, 4)

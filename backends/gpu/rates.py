@@ -11,6 +11,7 @@ class Rates(NamedTuple):
     per_block: float = 0.000465
     last_block: float = 0.0678
     shared_out: float = 0.85  # of the processors that a kernel off the longest chain leaves idle
+    most_shared_out: float = 12.0
     chip_overlap: float = 6.0  # sharpness of the soft maximum of the chip's limits
     block_overlap: float = 2.08  # and of a block's arithmetic and loads
     load_overlap: float = 2.17  # and of its work and waits

@@ -17,8 +17,7 @@ from genesis_fn.primitives.sorting import along, argsort_p, sort_p, take_along
 from .legalize import from_ordered_bits, ordered_bits
 from .tiling import power_of_two
 
-# One warp sorts fastest; a longer run only saves launches, which few values care more about.
-LONGEST_RUN, WARPS_RUN = 4096, 1024
+LONGEST_RUN, WARPS_RUN = 4096, 1024  # what a block can hold, and what sorts fastest: one warp's
 MANY_VALUES = 1 << 18  # from here on, sorting without positions repays its extra launches
 FEW = 16  # so many extremes are quicker to pick one by one than to sort for
 
@@ -73,8 +72,7 @@ def _merged(keys: Array, run: int) -> Array:
 
 
 def _sorted(keys: Array) -> Array:
-    longest = WARPS_RUN if keys.size >= MANY_VALUES else LONGEST_RUN
-    runs = along_row_p.bind(_runs(keys, longest), how="sort")
+    runs = along_row_p.bind(_runs(keys, WARPS_RUN), how="sort")
     rows, count, run = runs.shape
     merged = shape.reshape(runs, (rows, count * run))
     for doublings in range((count - 1).bit_length()):

@@ -17,6 +17,7 @@ COLD_START = 1.8  # what a launch adds in a program, where its code and operands
 SPLIT_MARGIN = 0.3  # a second kernel is a sure cost, and the gain from it an estimate
 MOST_TILINGS, MOST_PARTS = 1500, 2048
 UNROUNDED_TERMS = 32  # tensor cores truncate as they add, so float32 moves its total out this often
+HEAVY = 32  # instructions for an element, beyond which many at once use up the registers
 SPLITS = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024])
 WARPS = np.array([1, 2, 4, 8, 16])
 
@@ -67,6 +68,15 @@ def _blocks(load: Workload) -> Any:
     return np.array(list(itertools.product(*options)), float)
 
 
+def _most_each(load: Workload) -> int:
+    """How many elements a thread may have, in a kernel without dots."""
+    if load.folds or load.networks:
+        return 32
+    if load.atomic:  # only then does a warp's instruction touch adjacent elements
+        return 1
+    return 8 if sum(count for _, count in load.work) > HEAVY else 16
+
+
 def _with_warps(load: Workload, blocks: Any) -> tuple[Any, Any]:
     """Each row of `blocks` that has tiles of a sensible size, with each sensible count of warps."""
     tiles = [blocks[:, list(e.groups)].prod(1) for e, count in load.work if count]
@@ -88,10 +98,11 @@ def _with_warps(load: Workload, blocks: Any) -> tuple[Any, Any]:
         allowed = (WARPS == 4) | ((WARPS == 8) & many)
     else:
         each = largest / (32 * WARPS)
-        allowed = ((each >= 1) | (WARPS == 1)) & (
-            (each <= 16 + 16 * bool(load.folds or load.networks)) | (WARPS == 16)
-        )
-        allowed &= (each <= 2) | (WARPS >= 4) | bool(load.folds or load.networks)
+        allowed = ((each >= 1) | (WARPS == 1)) & ((each <= _most_each(load)) | (WARPS == 16))
+        if not (load.folds or load.networks):
+            allowed &= (each <= 2) | (WARPS >= 4)
+            fits = allowed & (each <= _most_each(load))
+            allowed = fits if fits.any() and not load.sequential else allowed
     row, column = np.nonzero(allowed & (largest <= max(LARGEST_TILE // 2, largest.min())))
     return blocks[row], WARPS[column]
 
@@ -142,7 +153,7 @@ def best_tilings(load: Workload, chip: Chip, count: int = 1) -> list[Tiling]:
     split = (parts > 1).any(1)
     starts = (1 + split) * COLD_START * (0.4 if load.background else 1)
     times = costs.microseconds()
-    times = times + starts + split * SPLIT_MARGIN * np.minimum(times, 35)
+    times = times + starts + split * SPLIT_MARGIN * np.minimum(times, 14)
     spills = costs.registers(RATES) > 255
 
     def tiling(row: int) -> Tiling:

@@ -81,6 +81,7 @@ class Workload(NamedTuple):
     narrow: tuple[tuple[Extent, int], ...]  # accesses that move one element at a time
     apart: tuple[tuple[Extent, int], ...]  # sums beside the dots, in another layout than theirs
     networks: tuple[tuple[Extent, int, bool], ...] = ()  # the group sorted; whether only merged
+    atomic: bool = False
 
     @property
     def sequential(self) -> bool:
@@ -390,4 +391,5 @@ def describe(kernel: Kernel, groups: Sequence[Sequence[Node]]) -> Workload:
         tuple(narrow.items()),
         tuple(apart.items()),
         tuple((extent(n), number[n.args[1]], n.attr == "merge") for n in networks),
+        any(node.op == "store" and node.attr[1] for node in nodes),
     )
