@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import report
+from benchmarks import accuracy, report
 from benchmarks.__main__ import main
 from benchmarks.fingerprints import fingerprint
 
@@ -41,6 +41,14 @@ def test_the_lead_is_over_the_best_peer_that_finished():
 def test_a_wrong_result_has_no_lead(wrong):
     row = {"ours": result(1, **wrong), "peer": result(2)}
     assert "ratio" not in report.compare("mlp_step", row, "ours")
+
+
+def test_accuracy_is_measured_against_float64(capfd):
+    pytest.importorskip("jax"), pytest.importorskip("torch")
+    accuracy.main(["mlp_step", "--device", "cpu"])
+    name, *errors = capfd.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    assert name == "`mlp_step`" and len(errors) == 3
+    assert all(1e-8 < float(error) < 1e-6 for error in errors)
 
 
 def test_a_run_is_saved_reused_and_drawn(tmp_path, capsys):
