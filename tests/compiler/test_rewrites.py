@@ -191,6 +191,7 @@ case("running sums", lambda x: (x.cumsum(1), lax.cumsum(x, 0, reverse=True)), (3
 case("running extrema of long rows", lambda x: (lax.cummax(x, 1), lax.cummin(x, 1)), (2, 9001))
 case("matmul of odd sizes", lambda x, y: x @ y, (259, 261), (261, 263), dtype=BF16)
 case("one row by a large matrix", lambda x, y: x @ y, (1024,), (1024, 1030), dtype=BF16)
+case("a row for each large matrix", gf.vmap(jnp.matmul), (2, 1024), (2, 1024, 1024), dtype=BF16)
 case("large float32 matmul", lambda x, y: (x.T @ y)[::64, ::64], (256, 1024), (256, 1024))
 
 # `inf * a + inf * b` is NaN where `inf * (a + b)` is infinite, if `a` and `b` differ in sign.

@@ -246,6 +246,14 @@ def test_a_long_run_of_one_signature_does_not_hide_another(changed, device):
             np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("other", [np.ones(5, "f"), np.ones(3, "i"), 2.0, np.float32(2)], ids=repr)
+def test_a_long_run_of_numpy_batches_does_not_hide_another_kind(other, device):
+    f = gf.jit(lambda x: x * 2)
+    for batch in [np.arange(3, dtype="f")] * 25 + [other, jnp.arange(3.0)]:
+        expected = jnp.asarray(batch) * 2
+        np.testing.assert_array_equal(f(batch), expected, strict=True)
+
+
 def test_a_loop_that_donates_nothing_settles_on_few_addresses(accelerator):
     step, state = gf.jit(lambda xs: [x + 1 for x in xs]), [jnp.zeros(5) + n for n in range(12)]
     addresses = set()
