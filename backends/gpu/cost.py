@@ -121,7 +121,7 @@ class Costs(Occupancy):
             for extent, count in self.load.narrow
         )
         work = (*self.load.work, *narrow)
-        total = sum(n * self.each(extent.groups) * self.times(extent) for extent, n in work)
+        total = sum(n * self.each(extent.groups) * self.times(extent) for extent, n in work if n)
         if self.load.dots or self.load.sequential:
             return total
         return total + r.loop_step * (self.trips.prod(1) - 1)
@@ -130,11 +130,14 @@ class Costs(Occupancy):
         """Bytes from device memory. What fits in the L2 cache is usually still there."""
         load = self.load
         total = load.traffic * min(1, 0.4 + load.traffic / 60e6)
-        for access, count in load.accesses if load.traffic > L2_BYTES else ():
-            size = access.itemsize * math.prod(load.groups[g].size for g in access.extent.groups)
-            partly = (self.run(access) < CACHE_LINE) * bool(load.dots)
-            total = total + r.part_of_line * min(count * size, load.traffic) * partly
-            if access.extent.passes and not load.dots:
+        if load.traffic <= L2_BYTES:
+            return total
+        for access, count in load.accesses:
+            if load.dots:
+                elements = math.prod(load.groups[g].size for g in access.extent.groups)
+                size = min(count * access.itemsize * elements, load.traffic)
+                total = total + r.part_of_line * size * (self.run(access) < CACHE_LINE)
+            elif access.extent.passes:
                 size = count * access.itemsize * self.tile(access.extent.groups)
                 once = size * self.times(access.extent._replace(passes=()))
                 held = once * np.minimum(self.grid, self.chip.processors * resident)
@@ -191,7 +194,7 @@ class Costs(Occupancy):
             total = total * np.clip(self.trips.max(1, initial=1) / LONGEST_SUM, 1, 4)
 
         impossible = (self.shared > chip.shared_bytes) | (self.largest > LARGEST_TILE)
-        impossible = impossible | (registers > 4 * most)
+        impossible |= registers > 4 * most
         impossible |= partials * self.grid > max(8 * load.traffic, PARTIALS_BYTES)
         for a, b in load.nesting:
             if (b, a) in load.nesting:  # each loop would have to be inside the other

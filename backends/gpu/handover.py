@@ -1,4 +1,4 @@
-"""What a call does for each argument and result, written out: a loop takes twice as long."""
+"""What a call does for each argument and result, written out, which is quicker than a loop."""
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache

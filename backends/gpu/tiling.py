@@ -98,11 +98,12 @@ def _with_warps(load: Workload, blocks: Any) -> tuple[Any, Any]:
         allowed = (WARPS == 4) | ((WARPS == 8) & many)
     else:
         each = largest / (32 * WARPS)
-        allowed = ((each >= 1) | (WARPS == 1)) & ((each <= _most_each(load)) | (WARPS == 16))
+        few = each <= _most_each(load)
+        allowed = ((each >= 1) | (WARPS == 1)) & (few | (WARPS == 16))
         if not (load.folds or load.networks):
             allowed &= (each <= 2) | (WARPS >= 4)
-            fits = allowed & (each <= _most_each(load))
-            allowed = fits if fits.any() and not load.sequential else allowed
+            if (allowed & few).any() and not load.sequential:
+                allowed &= few
     row, column = np.nonzero(allowed & (largest <= max(LARGEST_TILE // 2, largest.min())))
     return blocks[row], WARPS[column]
 

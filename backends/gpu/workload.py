@@ -37,7 +37,7 @@ class Group(NamedTuple):
     folded: bool  # so a block needs all of it, at once or in a loop
     whole: bool  # it must be on chip at once
     splittable: bool  # blocks may each fold a part of it, for a second kernel to finish
-    run: int = 0  # some load is the same along this many positions, like the scale of int8 weights
+    run: int  # some load is the same along this many positions, like the scale of int8 weights
 
 
 class Extent(NamedTuple):
@@ -80,8 +80,8 @@ class Workload(NamedTuple):
     masked: Groups  # a mask on positions relates these, so a loop may skip half its steps
     narrow: tuple[tuple[Extent, int], ...]  # accesses that move one element at a time
     apart: tuple[tuple[Extent, int], ...]  # sums beside the dots, in another layout than theirs
-    networks: tuple[tuple[Extent, int, bool], ...] = ()  # the group sorted; whether only merged
-    atomic: bool = False
+    networks: tuple[tuple[Extent, int, bool], ...]  # the group sorted; whether only merged
+    atomic: bool
 
     @property
     def sequential(self) -> bool:
