@@ -38,7 +38,7 @@ def in_float64(device):
 
 
 def row(device, precision, name):
-    tf32 = device == "gpu" and (WORKLOADS[name].precision or precision) == "tf32"
+    tf32 = WORKLOADS[name].uses_tf32(device, precision)
     exact = results(in_float64(device), name, device, tf32=False, exact=True)
     found = (results(libraries.load(k, device), name, device, tf32) for k in LIBRARIES)
     errors = (np.linalg.norm(got - exact) / np.linalg.norm(exact) for got in found)

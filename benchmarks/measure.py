@@ -35,7 +35,7 @@ def warm_up(L, name, options):
     workload, device = WORKLOADS[name], options.device
     step, state, data = workload.build(L, np.random.default_rng(0), **workload.sizes[device])
     before, suite = copy.deepcopy(checked_part(state)), SUITES[workload.suite]
-    tf32 = device == "gpu" and (workload.precision or options.precision) == "tf32"
+    tf32 = workload.uses_tf32(device, options.precision)
     resident, start = peak_resident_bytes(), time.perf_counter()
     run = L.prepare(step, state, data, tf32=tf32, compiled=suite.compiled)
     first = run(1)

@@ -32,6 +32,9 @@ class Workload(NamedTuple):
     without: tuple
     precision: str | None  # overrides the run's
 
+    def uses_tf32(self, device, precision):
+        return device == "gpu" and (self.precision or precision) == "tf32"
+
     def runs_on(self, library, device):
         return f"{library.partition('-')[0]} on {device}" not in self.without
 
